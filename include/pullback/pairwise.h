@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "pullback/context.h"
+#include "pullback/tensor.h"
+
+namespace pullback {
+
+struct PairwiseGradients {
+  Tensor* dx1 = nullptr;
+  Tensor* dx2 = nullptr;
+};
+
+struct CdistOptions {
+  double p = 2;
+  std::optional<DType> dtype{};  ///< Of the result: the inputs' (default) or its wide type.
+};
+
+/// The (..., n, m) distances between the rows of x1 (..., n, d) and of x2 (..., m, d). The leading
+/// axes broadcast.
+void cdist(const Context& ctx, const Tensor& x1, const Tensor& x2, const CdistOptions& options,
+           Tensor* out);
+Tensor cdist(const Context& ctx, const Tensor& x1, const Tensor& x2,
+             const CdistOptions& options = {});
+
+struct CdistSaved {
+  Tensor x1{};
+  Tensor x2{};
+  Tensor result{};  ///< Optional. In the wide type, it saves the backward a sweep.
+};
+
+void cdist_grad(const Context& ctx, const CdistSaved& saved, const Tensor& grad,
+                const CdistOptions& options, const PairwiseGradients& out);
+
+inline constexpr std::int64_t kMaxNeighbours = 64;
+
+struct NearestOptions {
+  double p = 2;        ///< Above 0.
+  std::int64_t k = 1;  ///< From 1 to min(m, kMaxNeighbours).
+};
+
+struct Neighbours {
+  Tensor distances{};
+  Tensor indices{};
+};
+struct NearestOutputs {
+  Tensor* distances = nullptr;
+  Tensor* indices = nullptr;
+};
+
+/// For each row of x1, the k smallest of its distances to the rows of x2 in rising order, and their
+/// int64 row numbers, both (..., n, k). A NaN comes first, and of equals the lower row number.
+void nearest(const Context& ctx, const Tensor& x1, const Tensor& x2, const NearestOptions& options,
+             const NearestOutputs& out);
+Neighbours nearest(const Context& ctx, const Tensor& x1, const Tensor& x2,
+                   const NearestOptions& options = {});
+
+struct NearestSaved {
+  Tensor x1{};
+  Tensor x2{};
+  Tensor indices{};
+};
+
+/// k is read from the shape of the indices, not from the options.
+void nearest_grad(const Context& ctx, const NearestSaved& saved, const Tensor& grad,
+                  const NearestOptions& options, const PairwiseGradients& out);
+
+}  // namespace pullback
