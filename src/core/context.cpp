@@ -1,0 +1,22 @@
+#include "pullback/context.h"
+
+#include "core/message.h"
+
+// Context::cpu and Context::cuda are defined by their back ends.
+namespace pullback {
+
+Context Context::abstract() { return {Device::abstract(), nullptr, nullptr, nullptr}; }
+
+Context Context::with_allocator(std::shared_ptr<Allocator> allocator) const {
+  if (!allocator) fail(ErrorCode::InvalidArgument, "with_allocator: allocator must not be null");
+  return {device_, stream_, std::move(allocator), parallel_for_};
+}
+
+Context Context::with_parallel_for(std::shared_ptr<ParallelFor> parallel_for) const {
+  if (!parallel_for) {
+    fail(ErrorCode::InvalidArgument, "with_parallel_for: parallel_for must not be null");
+  }
+  return {device_, stream_, allocator_, std::move(parallel_for)};
+}
+
+}  // namespace pullback

@@ -1,0 +1,26 @@
+// The GPU back end of a build that has none.
+
+#include "core/message.h"
+#include "gpu/backend.h"
+
+namespace pullback {
+namespace {
+
+[[noreturn]] void refuse() {
+  fail(ErrorCode::Device, "this build of pullback has no GPU kernels: rebuild it with nvcc on the ",
+       "PATH and PULLBACK_CUDA=ON");
+}
+
+}  // namespace
+
+bool built_with_gpu() { return false; }
+int gpu_count() { return 0; }
+Context Context::cuda(int /*device*/, Stream /*stream*/) { refuse(); }
+
+std::size_t gpu::scratch_bytes(const Launch& /*launch*/) { refuse(); }
+void gpu::run(const Context& /*ctx*/, const Launch& /*launch*/, std::byte* /*scratch*/) {
+  refuse();
+}
+void gpu::synchronize(const Context& /*ctx*/) { refuse(); }
+
+}  // namespace pullback

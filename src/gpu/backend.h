@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+
+#include "plan/launch.h"
+#include "pullback/context.h"
+
+namespace pullback::gpu {
+
+std::size_t scratch_bytes(const Launch& launch);
+
+/// Queues the launch on the context's stream.
+void run(const Context& ctx, const Launch& launch, std::byte* scratch);
+
+/// Waits for the context's stream.
+void synchronize(const Context& ctx);
+
+}  // namespace pullback::gpu

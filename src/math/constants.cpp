@@ -1,0 +1,60 @@
+#include "math/constants.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <type_traits>
+
+namespace pullback::math {
+namespace {
+
+template <class W>
+Exponent<W> split(double exponent) {
+  constexpr int kBinaryExponentBits = std::is_same_v<W, float> ? 8 : 11;
+  constexpr int kDropped = 53 - std::numeric_limits<W>::digits + kBinaryExponentBits;
+  // The lower limit keeps the sign, which decides the powers of 0 and infinity.
+  exponent =
+      std::copysign(std::clamp(std::abs(exponent), 1 / kHugeExponent, kHugeExponent), exponent);
+  const auto head =
+      std::bit_cast<double>(std::bit_cast<std::uint64_t>(exponent) >> kDropped << kDropped);
+  return {static_cast<W>(exponent), static_cast<W>(head), static_cast<W>(exponent - head)};
+}
+
+}  // namespace
+
+template <class W>
+Constants<W> constants_for(const Parameters& parameters) {
+  Constants<W> c{};
+  if constexpr (std::is_integral_v<W>) {
+    c.scale = static_cast<W>(parameters.whole_scale);
+    c.bias = static_cast<W>(parameters.whole_bias);
+  } else {
+    c.scale = static_cast<W>(parameters.scale);
+    c.scale_imag = static_cast<W>(parameters.scale_imag);
+    c.bias = static_cast<W>(parameters.bias);
+    c.bias_imag = static_cast<W>(parameters.bias_imag);
+
+    const double p = parameters.p;
+    c.p = split<W>(p);
+    c.p_minus_one = split<W>(p - 1);
+    c.inverse_p = split<W>(1 / p);
+    c.whole_p = static_cast<int>(std::clamp(p, 0.0, 1024.0));
+    c.sign_of_p = p < 0 ? -1 : 1;
+    // Each term is off by at most the smallest normal number. All of them make eps / 8 of this.
+    using Limits = std::numeric_limits<W>;
+    c.smallest_safe_total =
+        static_cast<W>(parameters.terms) * (8 * Limits::min() / Limits::epsilon());
+  }
+  c.multiply = parameters.multiply;
+  c.from_output = parameters.from_output;
+  c.bias_first = parameters.bias_first;
+  return c;
+}
+
+template Constants<float> constants_for(const Parameters&);
+template Constants<double> constants_for(const Parameters&);
+template Constants<std::uint32_t> constants_for(const Parameters&);
+template Constants<std::uint64_t> constants_for(const Parameters&);
+
+}  // namespace pullback::math

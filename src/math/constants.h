@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+
+namespace pullback::math {
+
+/// The attributes of a launch, for any formula and dtype. Each formula reads a few.
+struct Parameters {
+  double p = 2;
+  std::int64_t terms = 1;  ///< How many elements each norm has.
+
+  double scale = 1;
+  double scale_imag = 0;
+  double bias = 0;
+  double bias_imag = 0;
+  std::int64_t whole_scale = 1;  ///< These two are for integer dtypes.
+  std::int64_t whole_bias = 0;
+
+  bool multiply = false;     ///< The binary function is x * y, and not x + y.
+  bool from_output = false;  ///< An activation's argument is given as its output.
+  bool bias_first = false;
+};
+
+/// An exponent for `power`. `head` is short enough for its product with a binary exponent to be
+/// exact.
+template <class W>
+struct Exponent {
+  W value;
+  W head;
+  W tail;
+};
+
+/// Parameters in a loop's own type W, with all that can be worked out ahead.
+template <class W>
+struct Constants {
+  W scale;
+  W scale_imag;
+  W bias;
+  W bias_imag;
+
+  Exponent<W> p;
+  Exponent<W> p_minus_one;
+  Exponent<W> inverse_p;
+  int whole_p;
+  W sign_of_p;
+  W smallest_safe_total;  ///< A sum of powers below this may have lost terms to underflow.
+
+  bool multiply;
+  bool from_output;
+  bool bias_first;
+};
+
+/// For float, double, uint32_t and uint64_t.
+template <class W>
+Constants<W> constants_for(const Parameters& parameters);
+
+/// From here on, |p| cannot be told from infinity in any dtype.
+inline constexpr double kHugeExponent = 0x1p70;
+
+}  // namespace pullback::math

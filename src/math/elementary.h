@@ -1,0 +1,170 @@
+#pragma once
+
+#include "math/lanes.h"
+
+// exp, pow and the normal distribution. The coefficients come from tools/fit_polynomials.py.
+namespace pullback::math {
+
+inline constexpr double kLog2E = 1.4426950408889634;
+
+/// 2^n for the whole n nearest to a number. From -kBias to kBias + 1, whose ends give 0 and
+/// infinity.
+template <class V>
+struct PowerOfTwo {
+  /// Adding this rounds to a whole number, and leaves its biased exponent in the lowest bits.
+  static constexpr double kRounder = 1.5 * (1ULL << Format<V>::kMantissaBits) + Format<V>::kBias;
+
+  V rounded;  ///< The number plus kRounder.
+
+  PULLBACK_MATH V minus_exponent() const { return kRounder - rounded; }
+  PULLBACK_MATH V value() const {
+    return from_bits(shift_left<Format<V>::kMantissaBits>(to_bits(rounded)));
+  }
+};
+
+/// 2^r for |r| <= 1/2, within 1.5 eps. Exactly 1 at 0.
+template <class V>
+PULLBACK_MATH V exp2_near_zero(V r) {
+  if constexpr (kIsSingle<V>) {
+    return polynomial(r, 0.00132669567, 0.0096715142, 0.0555072733, 0.240222419, 0.69314698, 1);
+  } else {
+    return polynomial(r, 7.0382267543541316e-9, 1.0208328623283326e-7, 1.3215653320829729e-6,
+                      1.525265939361154e-5, 0.00015403529994793761, 0.0013333558225870713,
+                      0.0096181291079826918, 0.055504108664481229, 0.24022650695909103,
+                      0.69314718055994919, 1);
+  }
+}
+
+/// (2^r - 1) / r for |r| <= 1/2, within 1 eps.
+template <class V>
+PULLBACK_MATH V exp2_chord(V r) {
+  if constexpr (kIsSingle<V>) {
+    return polynomial(r, 0.000154042628, 0.00133907275, 0.00961823517, 0.0555035745, 0.240226498,
+                      0.693147188);
+  } else {
+    return polynomial(r, 4.4456731301719007e-10, 7.0725601476943753e-9, 1.0178120455707727e-7,
+                      1.3215442732945831e-6, 1.5252733703043005e-5, 0.00015403530441464403,
+                      0.001333355814653002, 0.0096181291076070769, 0.055504108664821241,
+                      0.24022650695910098, 0.69314718055994531);
+  }
+}
+
+/// e^-x as scale * 2^rest. The reduction costs |x| eps / 2, no more than rounding x itself does.
+template <class V>
+struct Decay {
+  /// x must lie between these, where e^-x is exactly infinity and 0.
+  static constexpr double kLow = -(Format<V>::kBias + 1) / kLog2E;
+  static constexpr double kHigh = Format<V>::kBias / kLog2E;
+
+  V scale;
+  V rest;
+};
+
+template <class V>
+PULLBACK_MATH Decay<V> decay(V x) {
+  const PowerOfTwo<V> whole{fma(x, -kLog2E, PowerOfTwo<V>::kRounder)};
+  return {whole.value(), fma(x, -kLog2E, whole.minus_exponent())};
+}
+
+template <class V>
+PULLBACK_MATH V saturate(V x) {
+  return clamp(x, Decay<V>::kLow, Decay<V>::kHigh);
+}
+
+/// p = sigmoid(x) and q = 1 - p, each within (3 + |x|) eps, from one exp and one division.
+/// q is only good for products with p: where p is 0, it is some finite number.
+template <class V>
+struct Logistic {
+  V p;
+  V q;
+};
+
+template <class V>
+PULLBACK_MATH Logistic<V> logistic(V x) {
+  const Decay<V> e = decay(saturate(x));
+  const V odds = e.scale * exp2_near_zero(e.rest);
+  const V p = 1 / (1 + odds);
+  return {p, at_most(odds, Format<V>::kLargest) * p};
+}
+
+/// The standard normal distribution at a >= 0: its density is gauss * kPeak, and the mass beyond a
+/// is gauss * ratio. Within (4 + a^2) eps.
+template <class V>
+struct NormalTail {
+  static constexpr double kPeak = 0.3989422804014327;
+  static constexpr double kEnd = 39;  ///< The largest a. Here gauss is 0 in every dtype.
+
+  V gauss;
+  V ratio;
+};
+
+template <class V>
+PULLBACK_MATH NormalTail<V> normal_tail(V a) {
+  const Decay<V> e = decay(at_most(a * a * 0.5, Decay<V>::kHigh));
+  const V gauss = e.scale * exp2_near_zero(e.rest);
+  const V t = 4 / (4 + a);
+  if constexpr (kIsSingle<V>) {
+    return {gauss,
+            t * polynomial(t - 0.625, 0.0252215703, -0.0229291874, -0.0910247067, 0.00252935733,
+                           0.262802807, 0.500699772, 0.550621854, 0.42016817, 0.233653028)};
+  } else {
+    return {gauss,
+            t * polynomial(t - 0.625, 0.0013865160665039641, 0.0025296549761759767,
+                           -0.0019858520173686025, -0.0037864132086791546, 0.0039390286382971724,
+                           0.0028744297539259918, -0.0073918184933541333, 0.00021617862319064807,
+                           0.011874669755364287, -0.0059912672257289937, -0.018930543137072173,
+                           0.015649773936612466, 0.036183137144337454, -0.028487406309569846,
+                           -0.093018334574730629, 0.0032506344889659729, 0.26292742985071742,
+                           0.50066522964793602, 0.55061974235499927, 0.42016858325085533,
+                           0.23365303097670453)};
+  }
+}
+
+/// log2(a) = whole + fraction for a normal a > 0. The fraction is at most 1/2, and within 3 eps.
+template <class V>
+struct Log2 {
+  V whole;
+  V fraction;
+};
+
+template <class V>
+PULLBACK_MATH Log2<V> log2_parts(V a) {
+  constexpr int kBits = Format<V>::kMantissaBits;
+  constexpr double kUnitLastPlace = 1ULL << kBits;
+  const auto root_half = to_bits(V(0.7071067811865476));
+  // The offset carries into the exponent just where the mantissa passes sqrt(2).
+  const auto bits = to_bits(a) + (to_bits(V(1)) - root_half);
+  const V whole = from_bits(shift_right<kBits>(bits) | to_bits(V(kUnitLastPlace))) -
+                  (kUnitLastPlace + Format<V>::kBias);
+  const V m = from_bits((bits & ((1ULL << kBits) - 1)) + root_half);
+
+  const V s = (m - 1) / (m + 1);
+  if constexpr (kIsSingle<V>) {
+    return {whole, s * polynomial(s * s, 0.595781847, 0.961588306, 2.88539042)};
+  } else {
+    return {whole, s * polynomial(s * s, 0.24293066658416813, 0.26144297739098713,
+                                  0.32061642973098107, 0.41219840142141016, 0.57707801725059697,
+                                  0.96179669392432393, 2.8853900817779273)};
+  }
+}
+
+/// a^y for a >= 0 and y != 0, within (2 + 1.5 |y|) eps at any magnitude of a. It takes a subnormal
+/// a as 0, and gives infinity from sqrt(1/2) of the largest number on.
+template <class V>
+PULLBACK_MATH V power(V a, const Exponent<typename V::Element>& y) {
+  const Log2<V> log = log2_parts(a);
+  // The large part of y log2(a) is exact, so taking its whole number out of it loses nothing.
+  const V large = log.whole * y.head;
+  const V small = fma(log.fraction, y.value, log.whole * y.tail);
+  const PowerOfTwo<V> whole{clamp(large + small, -Format<V>::kBias, Format<V>::kBias + 1) +
+                            PowerOfTwo<V>::kRounder};
+  const V rest = clamp(large + whole.minus_exponent() + small, -1, 1);
+  const V result = whole.value() * exp2_near_zero(rest);
+
+  const V at_zero = y.value > 0 ? 0 : Format<V>::kInfinity;
+  const V at_infinity = y.value > 0 ? a : 1 / a;  // And at NaN.
+  return select(a < Format<V>::kSmallest, at_zero,
+                select(a < Format<V>::kInfinity, result, at_infinity));
+}
+
+}  // namespace pullback::math

@@ -1,0 +1,80 @@
+#pragma once
+
+#include "math/lanes.h"
+
+namespace pullback::math {
+
+/// A loop adds at most this many terms one after another, or this many levels of a tree, before it
+/// hands their sum to a Total. Each costs up to eps / 2 of the terms' size, and the bound is 8 eps.
+inline constexpr int kLongestRun = 12;
+
+struct Sum {
+  template <class V>
+  static PULLBACK_MATH V identity() {
+    return 0;
+  }
+  template <class V>
+  static PULLBACK_MATH V combine(V a, V b) {
+    return a + b;
+  }
+};
+
+/// A NaN on either side wins.
+struct Max {
+  template <class V>
+  static PULLBACK_MATH V identity() {
+    return -Format<V>::kInfinity;
+  }
+  template <class V>
+  static PULLBACK_MATH V combine(V a, V b) {
+    return select(is_nan(b), b, at_least(a, b));
+  }
+};
+
+/// A fold of any length. A sum of floats keeps what each addition rounded off and adds it back with
+/// the next, so its error does not grow with the count.
+template <class Fold, class V>
+struct Total {
+  static constexpr bool kRounds =
+      std::is_same_v<Fold, Sum> && std::is_floating_point_v<typename V::Element>;
+
+  V high;
+  V low;
+
+  static PULLBACK_MATH Total zero() { return {Fold::template identity<V>(), 0}; }
+
+  PULLBACK_MATH void add(V term) {
+    if constexpr (kRounds) {
+      const V carried = term + low;
+      const V sum = high + carried;
+      const V taken = sum - high;
+      const V lost = (high - (sum - taken)) + (carried - taken);  // Knuth's two-sum.
+      high = sum;
+      low = zero_where(is_nan(lost), lost);  // An infinite sum must stay infinite.
+    } else {
+      high = Fold::combine(high, term);
+    }
+  }
+
+  /// Merges another total, with no new rounding error to speak of.
+  PULLBACK_MATH void add(const Total& other) {
+    if constexpr (kRounds) {
+      const V lows = low + other.low;
+      low = 0;
+      add(other.high);
+      low = low + lows;
+    } else {
+      add(other.high);
+    }
+  }
+
+  PULLBACK_MATH V value() const {
+    if constexpr (kRounds) {
+      return high + low;
+    } else {
+      return high;
+    }
+  }
+};
+
+}  // namespace pullback::math

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "math/folds.h"
+
+namespace pullback::math {
+
+enum class Domain : std::uint8_t {
+  Floats,
+  WideFloats,  ///< float32 and float64 only.
+  Numbers,     ///< The floats and the integers.
+};
+
+/// A formula is the math at one point of a Sweep: `apply(constants, inputs...)` returns its
+/// outputs. It derives from this, and restates what differs.
+template <int kInputCount, int kOutputCount>
+struct Formula {
+  static constexpr int kInputs = kInputCount;
+  static constexpr int kOutputs = kOutputCount;
+  static constexpr Domain kDomain = Domain::Floats;
+
+  /// The last inputs are usually in the wide type, and a loop is fastest if they are.
+  static constexpr int kWideInputs = 0;
+
+  static constexpr bool kMayStore = true;
+  static constexpr bool kMayFold = false;
+  using Fold = Sum;
+
+  /// What a folded output gets, given its total.
+  template <class V>
+  static PULLBACK_MATH V finish(const ConstantsOf<V>& /*c*/, V total) {
+    return total;
+  }
+};
+
+/// Each output is stored, or summed if its operand was broadcast.
+template <int kInputCount, int kOutputCount>
+struct Backward : Formula<kInputCount, kOutputCount> {
+  static constexpr bool kMayFold = true;
+};
+
+/// The one output is always folded.
+template <int kInputCount>
+struct Reduction : Formula<kInputCount, 1> {
+  static constexpr bool kMayStore = false;
+  static constexpr bool kMayFold = true;
+};
+
+template <class F, class V, std::size_t... kInput>
+PULLBACK_MATH Values<V, F::kOutputs> evaluate(const ConstantsOf<V>& c,
+                                              const Values<V, F::kInputs>& inputs,
+                                              std::index_sequence<kInput...> /*inputs*/) {
+  return F::apply(c, inputs.at[kInput]...);
+}
+
+template <class F, class V>
+PULLBACK_MATH Values<V, F::kOutputs> evaluate(const ConstantsOf<V>& c,
+                                              const Values<V, F::kInputs>& inputs) {
+  return evaluate<F>(c, inputs, std::make_index_sequence<F::kInputs>());
+}
+
+}  // namespace pullback::math

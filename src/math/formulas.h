@@ -1,0 +1,31 @@
+#pragma once
+
+#include "math/basic_formulas.h"
+#include "math/gated_formulas.h"
+#include "math/norm_formulas.h"
+
+namespace pullback::math {
+
+/// Every formula. A Sweep names one by its place here, and each back end builds its loops from
+/// this list.
+using Formulas = decltype(List<Summand, SignedSum, Affine, ComplexAffine>() +
+                          List<Swiglu, SwigluGrad, Hoisted, HoistedGrad>() +
+                          Activations::Map<Outer>() + Activations::Map<Inner>() +
+                          Activations::Map<OuterGrad>() + Activations::Map<InnerGrad>() +
+                          List<RescaledTotal, RescaledNorm, Ties, ShareOfTies>() +
+                          Norms::Map<PlainNorm>() + Norms::Map<NormGrad>());
+
+template <class F>
+inline constexpr int kFormula = Formulas::index_of<F>();
+
+/// The place of F<U>, given that of U in its own list.
+template <template <class> class F>
+constexpr int formula_for_activation(int activation) {
+  return kFormula<F<Scale>> - Activations::index_of<Scale>() + activation;
+}
+template <template <class> class F>
+constexpr int formula_for_norm(int norm) {
+  return kFormula<F<Count>> - Norms::index_of<Count>() + norm;
+}
+
+}  // namespace pullback::math

@@ -1,0 +1,80 @@
+#pragma once
+
+#include "math/formula.h"
+#include "math/norms.h"
+
+// The norms as sweeps over x - y. For p_norm, y is absent.
+namespace pullback::math {
+
+/// NaN where the norm has to be rescaled.
+template <class Norm>
+struct PlainNorm : Reduction<2> {
+  using Fold = typename Norm::Fold;
+
+  template <class V>
+  static PULLBACK_MATH Values<V, 1> apply(const ConstantsOf<V>& c, V x, V y) {
+    const V v = x - y;
+    if constexpr (Norm::kSumsPowers) {
+      // A non-zero element leaves a trace even if its power underflows. So a total of 0 is a true
+      // 0, and rows of padding do not cost a rescaled sweep.
+      return {Norm::accumulate(c, at_most(abs(v), Format<V>::kSmallest), v)};
+    } else {
+      return {Norm::accumulate(c, Fold::template identity<V>(), v)};
+    }
+  }
+  template <class V>
+  static PULLBACK_MATH V finish(const ConstantsOf<V>& c, V total) {
+    return zero_where(total == 0, root_or_nan<Norm>(c, total));
+  }
+};
+
+struct RescaledTotal : Reduction<3> {
+  static constexpr int kWideInputs = 1;
+
+  template <class V>
+  static PULLBACK_MATH Values<V, 1> apply(const ConstantsOf<V>& c, V x, V y, V unit) {
+    return {Rescaled::term(c, x - y, unit)};
+  }
+};
+
+/// Replaces the norms that PlainNorm gave up on, so that no norm depends on its neighbours.
+struct RescaledNorm : Formula<3, 1> {
+  static constexpr Domain kDomain = Domain::WideFloats;
+
+  template <class V>
+  static PULLBACK_MATH Values<V, 1> apply(const ConstantsOf<V>& c, V plain, V total, V unit) {
+    return {select(is_nan(plain), Rescaled::norm(c, total, unit), plain)};
+  }
+};
+
+struct Ties : Reduction<3> {
+  static constexpr int kWideInputs = 1;
+
+  template <class V>
+  static PULLBACK_MATH Values<V, 1> apply(const ConstantsOf<V>& /*c*/, V x, V y, V norm) {
+    return {Extreme::tie(x - y, norm)};
+  }
+};
+
+struct ShareOfTies : Formula<2, 1> {
+  static constexpr Domain kDomain = Domain::WideFloats;
+
+  template <class V>
+  static PULLBACK_MATH Values<V, 1> apply(const ConstantsOf<V>& /*c*/, V g, V ties) {
+    return {g / ties};
+  }
+};
+
+/// dx and dy.
+template <class Norm>
+struct NormGrad : Backward<4, 2> {
+  static constexpr int kWideInputs = 2;
+
+  template <class V>
+  static PULLBACK_MATH Values<V, 2> apply(const ConstantsOf<V>& c, V x, V y, V norm, V g) {
+    const V dx = Norm::pull(c, x - y, norm, g);
+    return {dx, 0 - dx};  // Unlike -dx, it leaves a zero positive.
+  }
+};
+
+}  // namespace pullback::math

@@ -1,0 +1,206 @@
+#pragma once
+
+#include "math/elementary.h"
+#include "math/folds.h"
+
+// One struct for each way to compute a p-norm:
+//   accumulate(c, total, v)  folds an element into the total
+//   root(c, total)           the norm
+//   pull(c, v, norm, g)      an element's gradient
+namespace pullback::math {
+
+struct NormTraits {
+  using Fold = Sum;
+  static constexpr bool kSumsPowers = false;  ///< The total can overflow or underflow.
+  static constexpr bool kPullUsesNorm = true;
+  static constexpr bool kPolynomial = false;  ///< pull is g * slope(v / norm), a small whole power.
+};
+
+template <class V>
+PULLBACK_MATH V times_sign(V g, V v) {
+  return zero_where(v == 0, g * copy_sign(V(1), v));
+}
+
+/// p = 0
+struct Count : NormTraits {
+  static constexpr bool kPullUsesNorm = false;
+
+  template <class V>
+  static PULLBACK_MATH V accumulate(const ConstantsOf<V>& /*c*/, V total, V v) {
+    return total + zero_where(v == 0, V(1));
+  }
+  template <class V>
+  static PULLBACK_MATH V root(const ConstantsOf<V>& /*c*/, V total) {
+    return total;
+  }
+  template <class V>
+  static PULLBACK_MATH V pull(const ConstantsOf<V>& /*c*/, V /*v*/, V /*norm*/, V /*g*/) {
+    return 0;
+  }
+};
+
+/// p = 1
+struct Manhattan : NormTraits {
+  static constexpr bool kPullUsesNorm = false;
+
+  template <class V>
+  static PULLBACK_MATH V accumulate(const ConstantsOf<V>& /*c*/, V total, V v) {
+    return total + abs(v);
+  }
+  template <class V>
+  static PULLBACK_MATH V root(const ConstantsOf<V>& /*c*/, V total) {
+    return total;
+  }
+  template <class V>
+  static PULLBACK_MATH V pull(const ConstantsOf<V>& /*c*/, V v, V /*norm*/, V g) {
+    return times_sign(g, v);
+  }
+};
+
+/// p = 2
+struct Euclidean : NormTraits {
+  static constexpr bool kSumsPowers = true;
+  static constexpr bool kPolynomial = true;
+
+  template <class V>
+  static PULLBACK_MATH V accumulate(const ConstantsOf<V>& /*c*/, V total, V v) {
+    return fma(v, v, total);
+  }
+  template <class V>
+  static PULLBACK_MATH V root(const ConstantsOf<V>& /*c*/, V total) {
+    return sqrt(total);
+  }
+  template <class V>
+  static PULLBACK_MATH V slope(const ConstantsOf<V>& /*c*/, V ratio) {
+    return ratio;
+  }
+  template <class V>
+  static PULLBACK_MATH V pull(const ConstantsOf<V>& /*c*/, V v, V norm, V g) {
+    return zero_where(norm == 0, g * (v / norm));
+  }
+};
+
+/// p = 3 to kLargest, by multiplication.
+struct WholePower : NormTraits {
+  static constexpr int kLargest = 8;
+  static constexpr bool kSumsPowers = true;
+  static constexpr bool kPolynomial = true;
+
+  template <class V>
+  static PULLBACK_MATH V accumulate(const ConstantsOf<V>& c, V total, V v) {
+    return fma(slope(c, v), v, total);
+  }
+  template <class V>
+  static PULLBACK_MATH V root(const ConstantsOf<V>& c, V total) {
+    return power(total, c.inverse_p);
+  }
+  template <class V>
+  static PULLBACK_MATH V slope(const ConstantsOf<V>& c, V ratio) {
+    V product = ratio * abs(ratio);
+    for (int p = 3; p < c.whole_p; ++p) product = product * abs(ratio);
+    return product;
+  }
+  template <class V>
+  static PULLBACK_MATH V pull(const ConstantsOf<V>& c, V v, V norm, V g) {
+    return zero_where(norm == 0, g * slope(c, v / norm));
+  }
+};
+
+/// Any other finite p.
+struct AnyPower : NormTraits {
+  static constexpr bool kSumsPowers = true;
+
+  template <class V>
+  static PULLBACK_MATH V accumulate(const ConstantsOf<V>& c, V total, V v) {
+    return total + power(abs(v), c.p);
+  }
+  template <class V>
+  static PULLBACK_MATH V root(const ConstantsOf<V>& c, V total) {
+    return power(total, c.inverse_p);
+  }
+  template <class V>
+  static PULLBACK_MATH V pull(const ConstantsOf<V>& c, V v, V norm, V g) {
+    const V size = power(abs(v) / norm, c.p_minus_one);
+    return zero_where((v == 0) | (norm == 0), g * copy_sign(size, v));
+  }
+};
+
+/// p = inf and -inf: the smallest |v| is the largest -|v|. Its g is already divided by the ties.
+struct Extreme : NormTraits {
+  using Fold = Max;
+
+  template <class V>
+  static PULLBACK_MATH V accumulate(const ConstantsOf<V>& c, V total, V v) {
+    return Max::combine(abs(v) * c.sign_of_p, total);
+  }
+  template <class V>
+  static PULLBACK_MATH V root(const ConstantsOf<V>& /*c*/, V total) {
+    return abs(total);
+  }
+  template <class V>
+  static PULLBACK_MATH V tie(V v, V norm) {
+    return select(abs(v) == norm, V(1), V(0));
+  }
+  template <class V>
+  static PULLBACK_MATH V pull(const ConstantsOf<V>& /*c*/, V v, V norm, V g) {
+    return select(abs(v) == norm, times_sign(g, v), V(0));
+  }
+};
+
+using Norms = List<Count, Manhattan, Euclidean, WholePower, AnyPower, Extreme>;
+
+/// The root of a plain sum of powers, or NaN where that sum cannot be trusted and the norm has to
+/// be rescaled.
+template <class Norm, class V>
+PULLBACK_MATH V root_or_nan(const ConstantsOf<V>& c, V total) {
+  const V norm = Norm::root(c, total);
+  if constexpr (Norm::kSumsPowers) {
+    const auto safe = (c.smallest_safe_total < total) & (total < Format<V>::kInfinity) &
+                      (norm < Format<V>::kInfinity);
+    return select(safe, norm, Format<V>::kNan);
+  } else {
+    return norm;
+  }
+}
+
+/// A norm in units of the element that weighs most: the Extreme with the same sign of p. Every term
+/// is then at most 1, and one is 1.
+struct Rescaled {
+  template <class V>
+  static PULLBACK_MATH V term(const ConstantsOf<V>& c, V v, V unit) {
+    return power(abs(v) / unit, c.p);
+  }
+  template <class V>
+  static PULLBACK_MATH V norm(const ConstantsOf<V>& c, V total, V unit) {
+    const auto decided = (unit == 0) | (unit == Format<V>::kInfinity);
+    return select(decided, unit, unit * power(total, c.inverse_p));
+  }
+};
+
+/// Norm::pull for loops that use one distance for many coordinates: it divides once, ahead.
+template <class Norm, class V>
+struct Pull {
+  V scale;
+  V gain;
+
+  static PULLBACK_MATH Pull prepare(const ConstantsOf<V>& c, V norm, V g) {
+    if constexpr (Norm::kPolynomial) {
+      // The reciprocal of a huge norm would be subnormal, so a factor of it moves into the gain.
+      const auto huge = 1 / Format<V>::kSmallest < norm;
+      return {zero_where(norm == 0, select(huge, V(4), V(1)) / norm),
+              select(huge, g * Norm::slope(c, V(0.25)), g)};
+    } else {
+      return {norm, g};
+    }
+  }
+
+  PULLBACK_MATH V add_to(const ConstantsOf<V>& c, V total, V v) const {
+    if constexpr (Norm::kPolynomial) {
+      return fma(Norm::slope(c, v * scale), gain, total);
+    } else {
+      return total + Norm::pull(c, v, scale, gain);
+    }
+  }
+};
+
+}  // namespace pullback::math

@@ -1,0 +1,126 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <variant>
+
+#include "math/constants.h"
+#include "pullback/dtype.h"
+#include "pullback/shape.h"
+
+// All that a back end is told: plain data that has been checked, and that names no op.
+// No launch is empty, and no extent is 0.
+namespace pullback {
+
+/// Memory seen through a launch's axes. A stride of 0 repeats an input, or folds into an output.
+struct Operand {
+  std::byte* data = nullptr;  ///< Null for an input that reads as 0, or an unwanted output.
+  DType dtype = DType::Float32;
+  Strides strides{};
+
+  explicit operator bool() const { return data != nullptr; }
+  std::int64_t element_bytes() const { return static_cast<std::int64_t>(size_of(dtype)); }
+};
+
+inline constexpr int kMaxInputs = 4;
+inline constexpr int kMaxOutputs = 3;
+
+/// Applies a formula at every point of a shape, and stores each output or folds it.
+///
+/// An operand nearly always has the launch's dtype, or its wide type if it is one of the formula's
+/// wide inputs. But any float operand may be float32 for a 16-bit float or the reverse, and an
+/// input of an int64 launch may be bool or any integer. A stored output may be the same view as an
+/// input.
+struct Sweep {
+  int formula = 0;  ///< Its place in math::Formulas.
+  DType dtype = DType::Float32;
+  math::Parameters parameters{};
+  Shape extents{};  ///< Merged, and outermost first. None is 1, unless it is the only one.
+  std::array<Operand, kMaxInputs> inputs{};
+  std::array<Operand, kMaxOutputs> outputs{};
+
+  /// The one output, if any, that is folded over the axes where its stride is 0 (there may be
+  /// none), and then finished.
+  int folded = -1;
+
+  /// Flags in the device's memory, which spare a GPU the round trip to the host.
+  const std::int32_t* run_if = nullptr;  ///< The launch does nothing if this is 0.
+  std::int32_t* set_on_nan = nullptr;    ///< Set to 1 if a finished value is NaN.
+};
+
+/// Copies elements bit for bit, or fills with one value.
+struct Move {
+  /// Keeps the points where the indices times `slopes` add up to at most `limit`, and zeroes the
+  /// rest. One slope is 1, one is -1 and the others are 0, less any whose axis had extent 1.
+  struct Band {
+    Strides slopes{};
+    std::int64_t limit = 0;
+  };
+
+  Shape extents{};  ///< As in Sweep.
+  Operand source{};
+  Operand target{};                  ///< May be the same view as the source.
+  std::array<std::byte, 16> fill{};  ///< The element to write if there is no source.
+  std::optional<Band> band{};
+};
+
+/// For each index of `batch`, n points of a and m points of b, with d coordinates each. An
+/// operand's strides are those of the batch axes, then of the two axes that its comment gives.
+struct Pairs {
+  int norm = 0;  ///< Its place in math::Norms.
+  DType dtype = DType::Float32;
+  math::Parameters parameters{};
+  Shape batch{};  ///< May have rank 0.
+  std::int64_t n = 0;
+  std::int64_t m = 0;
+  std::int64_t d = 0;
+  Operand a{};  ///< (n, d)
+  Operand b{};  ///< (m, d)
+};
+
+/// The norm of every a[i] - b[j]. One that would overflow or underflow is rescaled on the spot.
+struct Distances {
+  Pairs pairs{};
+  Operand out{};  ///< (n, m), in the dtype or its wide type.
+
+  /// (n, m), wide. If present, `out` gets the count of coordinates whose difference has this size.
+  Operand ties_with{};
+};
+
+/// For every a[i], the sum over j of the gradient of its distance to b[j].
+struct DistancesGrad {
+  Pairs pairs{};
+  Operand distances{};  ///< (n, m), wide. Absent if the norm does not use it.
+  Operand weights{};    ///< (n, m), in the dtype or its wide type: g, already shared among ties.
+
+  /// j is cut into runs of `chunk`, and run r is summed into `out` + r * `chunk_stride`.
+  Operand out{};  ///< (n, d), in the dtype or its wide type. It has no stride of 0.
+  std::int64_t chunk = 0;
+  std::int64_t chunk_stride = 0;
+};
+
+/// For every a[i], the k nearest b[j] by the wide distance: NaN first, and of equals the lowest j.
+/// Here d may be 0, and then a and b are absent.
+struct Nearest {
+  Pairs pairs{};
+  std::int64_t k = 0;
+  Operand distances{};  ///< (n, k). Either output may be absent.
+  Operand indices{};    ///< (n, k)
+};
+
+/// The gradient of the distances from a[i] to b[indices[i, l]], added up in a fixed order. Where a
+/// gradient's batch stride is 0, it is summed over that axis. Rows that nothing picked get zeros.
+struct NearestGrad {
+  Pairs pairs{};
+  std::int64_t k = 0;
+  Operand indices{};  ///< (n, k). One that is out of range adds nothing.
+  Operand weights{};  ///< (n, k), in the dtype or its wide type.
+  Operand da{};       ///< (n, d). Either output may be absent.
+  Operand db{};       ///< (m, d)
+};
+
+using Launch = std::variant<Sweep, Move, Distances, DistancesGrad, Nearest, NearestGrad>;
+
+}  // namespace pullback
