@@ -1,0 +1,137 @@
+#pragma once
+
+#include <array>
+#include <initializer_list>
+#include <vector>
+
+#include "core/float_mode.h"
+#include "core/message.h"
+#include "plan/launch.h"
+#include "pullback/tensor.h"
+
+namespace pullback {
+
+enum class Accepts : std::uint8_t { Floats, AllButBool, All };
+
+constexpr bool accepts(Accepts set, DType dtype) {
+  return set == Accepts::Floats ? is_float(dtype) : set == Accepts::All || dtype != DType::Bool;
+}
+
+/// Lets a braced list hold tensors, temporary ones too, without copying them.
+struct TensorRef {
+  TensorRef(const Tensor& tensor) : tensor(&tensor) {}
+  const Tensor* tensor;
+};
+using Tensors = std::initializer_list<TensorRef>;
+
+/// A formula, and the shape that its operands broadcast to.
+struct Work {
+  int formula = 0;
+  DType dtype = DType::Float32;
+  const Shape& shape;
+  math::Parameters parameters{};
+  bool always_folds = false;  ///< The formula is a math::Reduction.
+  const std::int32_t* run_if = nullptr;
+  std::int32_t* set_on_nan = nullptr;
+};
+
+/// One call of an op. The op declares its inputs, then its outputs, then its launches. Nothing runs
+/// before `finish`, so a call that is refused, or runs out of memory, has written nothing.
+class Call {
+ public:
+  Call(const Context& ctx, const char* op);
+
+  const Context& context() const { return ctx_; }
+
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const {
+    fail(ErrorCode::InvalidArgument, op_, ": ", parts...);
+  }
+  template <class... Parts>
+  [[noreturn]] void refuse_type(const Parts&... parts) const {
+    fail(ErrorCode::InvalidType, op_, ": ", parts...);
+  }
+
+  /// Puts the op's name before the message of any Error that `step` throws.
+  template <class Step>
+  auto named(const Step& step) const {
+    try {
+      return step();
+    } catch (const Error& error) {
+      fail(error.code(), op_, ": ", error.what());
+    }
+  }
+
+  // Inputs, in the order in which they may lend an output their layout. They must outlive the call.
+  void use_shape(const char* name, const Tensor& input);
+  DType read(const char* name, const Tensor& input, Accepts dtypes);  ///< All share one dtype.
+  void read_wide_or_same(const char* name, const Tensor& input);
+  void read_indices(const char* name, const Tensor& input);
+
+  void expect_shape(const char* name, const Tensor& tensor, const Shape& shape) const;
+  Shape broadcast(const Shape& x, const Shape& y, const char* names = "x and y") const;
+
+  /// Checks or allocates an output; undefined if it is not wanted. It may be the same view as an
+  /// input only if it has `unbroadcast_size` elements: neither is then repeated or reduced.
+  const Tensor& output(const char* name, Tensor* out, const Shape& shape, DType dtype,
+                       std::int64_t unbroadcast_size = kNeverInPlace);
+
+  /// Memory that lasts until the launches are done with it.
+  Tensor scratch(const Shape& shape, DType dtype);
+
+  /// An input without values reads as 0. An output that is smaller than the shape is folded; if the
+  /// shape is empty, it gets zeros.
+  void sweep(const Work& work, Tensors inputs, Tensors outputs);
+
+  /// The source broadcasts to the target.
+  void move(const Tensor& source, const Tensor& target, std::optional<Move::Band> band = {});
+  void fill(const Tensor& target, const std::array<std::byte, 16>& element = {});
+  void add_launch(const Launch& launch);
+
+  /// Runs the launches, and hands over the outputs.
+  void finish();
+
+ private:
+  static constexpr std::int64_t kNeverInPlace = -1;
+
+  struct Input {
+    const char* name;
+    const Tensor* tensor;
+    bool is_read;
+  };
+  struct Output {
+    const char* name = nullptr;
+    Tensor* destination = nullptr;
+    Tensor tensor;
+  };
+
+  void read_any_dtype(const char* name, const Tensor& input);
+  void expect_device(const char* name, const Tensor& tensor) const;
+  void check_supplied(const Output& output, const Shape& shape, DType dtype,
+                      std::int64_t unbroadcast_size) const;
+  std::optional<Strides> layout_for(const Shape& shape) const;
+  void add_sweep(const Work& work, Tensors inputs,
+                 const std::array<const Tensor*, kMaxOutputs>& outputs, int folded);
+  void add_move(Move move, const Tensor& target);
+
+  const Context& ctx_;
+  const char* op_;
+  FloatMode float_mode_{Subnormals::Kept};
+  std::array<Input, 5> inputs_{};
+  std::size_t input_count_ = 0;
+  const Input* sets_dtype_ = nullptr;
+  std::array<Output, kMaxOutputs> outputs_{};
+  std::size_t output_count_ = 0;
+  std::vector<std::shared_ptr<void>> scratch_;
+  std::vector<Launch> launches_;
+};
+
+/// The form of a forward op that returns its result.
+template <class Op>
+Tensor returned(const Op& op) {
+  Tensor out;
+  op(&out);
+  return out;
+}
+
+}  // namespace pullback

@@ -1,0 +1,113 @@
+// The half of Call that plans launches and runs them.
+
+#include <span>
+
+#include "cpu/backend.h"
+#include "gpu/backend.h"
+#include "ops/call.h"
+#include "plan/axes.h"
+
+namespace pullback {
+
+Tensor Call::scratch(const Shape& shape, DType dtype) {
+  Tensor tensor = named([&] { return Tensor::empty(ctx_, shape, dtype); });
+  scratch_.push_back(tensor.owner());
+  return tensor;
+}
+
+void Call::add_launch(const Launch& launch) {
+  if (ctx_.device() != Device::abstract()) launches_.push_back(launch);
+}
+
+void Call::add_sweep(const Work& work, Tensors inputs,
+                     const std::array<const Tensor*, kMaxOutputs>& outputs, int folded) {
+  Sweep& sweep = std::get<Sweep>(launches_.emplace_back(std::in_place_type<Sweep>));
+  sweep.formula = work.formula;
+  sweep.dtype = work.dtype;
+  sweep.parameters = work.parameters;
+  sweep.extents = work.shape;
+  sweep.folded = folded;
+  sweep.run_if = work.run_if;
+  sweep.set_on_nan = work.set_on_nan;
+
+  std::array<Operand*, kMaxInputs + kMaxOutputs> operands{};
+  std::size_t count = 0;
+  const auto place = [&](const Tensor* tensor, Operand& operand) {
+    if (tensor == nullptr || !tensor->has_values()) return;
+    operand = operand_of(*tensor, work.shape.size());
+    operands.at(count++) = &operand;
+  };
+  // The inputs come first, so that a tie between a read and a write goes to the read.
+  for (std::size_t i = 0; const TensorRef input : inputs) place(input.tensor, sweep.inputs.at(i++));
+  for (std::size_t i = 0; i < outputs.size(); ++i) place(outputs[i], sweep.outputs[i]);
+  simplify_axes(sweep.extents, std::span(operands).first(count));
+}
+
+void Call::sweep(const Work& work, Tensors inputs, Tensors outputs) {
+  if (ctx_.device() == Device::abstract()) return;
+  const std::int64_t size = element_count(work.shape);
+  if (size == 0) {
+    for (const TensorRef output : outputs) fill(*output.tensor);
+    return;
+  }
+
+  // A launch folds one output. The stored ones go with the last, since they may overwrite inputs.
+  std::array<const Tensor*, kMaxOutputs> last{};
+  int folded = -1;
+  bool any_wanted = false;
+  for (int index = 0; index < static_cast<int>(outputs.size()); ++index) {
+    const Tensor* output = outputs.begin()[index].tensor;
+    if (!output->defined()) continue;
+    any_wanted = true;
+    last.at(index) = output;
+    if (output->size() == size && !work.always_folds) continue;
+    if (folded >= 0) {
+      std::array<const Tensor*, kMaxOutputs> alone{};
+      std::swap(alone.at(folded), last.at(folded));
+      add_sweep(work, inputs, alone, folded);
+    }
+    folded = index;
+  }
+  if (any_wanted) add_sweep(work, inputs, last, folded);
+}
+
+void Call::add_move(Move move, const Tensor& target) {
+  if (target.size() == 0 || ctx_.device() == Device::abstract()) return;
+  move.extents = target.shape();
+  move.target = operand_of(target, target.rank());
+  simplify_axes(move.extents, std::array{&move.target, &move.source},
+                move.band ? &move.band->slopes : nullptr);
+  launches_.emplace_back(move);
+}
+
+void Call::move(const Tensor& source, const Tensor& target, std::optional<Move::Band> band) {
+  add_move({.source = operand_of(source, target.rank()), .band = band}, target);
+}
+
+void Call::fill(const Tensor& target, const std::array<std::byte, 16>& element) {
+  add_move({.fill = element}, target);
+}
+
+void Call::finish() {
+  const bool on_gpu = ctx_.device().backend == Backend::Cuda;
+  std::size_t bytes = 0;
+  for (const Launch& launch : launches_) {
+    bytes = std::max(bytes, on_gpu ? gpu::scratch_bytes(launch) : cpu::scratch_bytes(launch));
+  }
+  std::byte* shared = nullptr;
+  if (bytes > 0) {
+    shared = static_cast<std::byte*>(scratch({std::int64_t(bytes)}, DType::UInt8).raw_data());
+  }
+  named([&] {
+    for (const Launch& launch : launches_) (on_gpu ? gpu::run : cpu::run)(ctx_, launch, shared);
+  });
+  for (Output& output : std::span(outputs_).first(output_count_)) {
+    *output.destination = std::move(output.tensor);
+  }
+}
+
+void Context::synchronize() const {
+  if (device_.backend == Backend::Cuda) gpu::synchronize(*this);
+}
+
+}  // namespace pullback
