@@ -1,0 +1,148 @@
+#include <algorithm>
+#include <mutex>
+#include <new>
+
+#include "pullback/pullback.h"
+#include "support/check.h"
+
+namespace pullback::test {
+namespace {
+
+/// Passes requests on to the target's allocator, and can fail one of them.
+class CountingAllocator : public Allocator {
+ public:
+  void* allocate(std::size_t bytes, std::size_t alignment, Stream stream) override {
+    const std::lock_guard lock(mutex_);
+    EXPECT_EQ(stream, target().context.stream());
+    if (requests++ == request_to_fail) {
+      if (fail_by_throwing) throw std::bad_alloc();
+      return nullptr;
+    }
+    void* data = inner_->allocate(bytes, alignment, stream);
+    blocks[data] = {bytes, alignment};
+    live += bytes;
+    peak = std::max(peak, live);
+    return data;
+  }
+
+  void deallocate(void* data, std::size_t bytes, std::size_t alignment,
+                  Stream stream) noexcept override {
+    const std::lock_guard lock(mutex_);
+    EXPECT_EQ(blocks[data], std::pair(bytes, alignment));
+    blocks.erase(data);
+    live -= bytes;
+    inner_->deallocate(data, bytes, alignment, stream);
+  }
+
+  int requests = 0;
+  int request_to_fail = -1;
+  bool fail_by_throwing = false;
+  std::size_t live = 0;
+  std::size_t peak = 0;
+  std::map<void*, std::pair<std::size_t, std::size_t>> blocks;
+
+ private:
+  std::shared_ptr<Allocator> inner_ = target().context.allocator();
+  std::mutex mutex_;
+};
+
+class Memory : public testing::Test {
+ protected:
+  static Tensor filled(const Shape& shape, double value, DType dtype = DType::Float32) {
+    return full(target().context, shape, value, {dtype});
+  }
+
+  /// `action` supplies its outputs. `reduced` counts their reduced elements and a norm's result.
+  void expect_little_scratch(Index reduced, const std::function<void()>& action) const {
+    constexpr std::size_t kMiB = 1 << 20;
+    counter->peak = 0;
+    action();
+    const std::size_t threads = on_cpu() ? get_num_threads() : 0;
+    EXPECT_LE(counter->peak, (16 + threads) * kMiB + 4 * sizeof(float) * reduced);
+    EXPECT_EQ(counter->live, 0);
+  }
+
+  std::shared_ptr<CountingAllocator> counter = std::make_shared<CountingAllocator>();
+  const Context ctx = target().context.with_allocator(counter);
+};
+
+TEST_F(Memory, AnOutputLivesAsLongAsAnyViewOfIt) {
+  Tensor view = full(ctx, {100}, 3).slice(0, 90, 100);
+  EXPECT_GE(counter->live, 400);
+  EXPECT_EQ(read(view)[9], 3);
+  view = {};
+  EXPECT_EQ(counter->live, 0);
+}
+
+TEST_F(Memory, AFailureAtAnyAllocationWritesNothingAndLeaksNothing) {
+  Random random;
+  for (const Call& call :
+       sample_calls(DType::BFloat16, std::min<Index>(40'000, target().max_elements / 2))) {
+    if (!takes_step(random)) continue;
+    SCOPED_TRACE(describe(call));
+    const Placement mixed{.outputs = {Layout::Dense, Layout::Allocated}};
+    const Placement placement =
+        random.one_in(3) ? Placement{.outputs = {Layout::Allocated}} : mixed;
+    counter->requests = 0;
+    counter->request_to_fail = -1;
+    run(call, placement, ctx);
+
+    Operands operands(call, placement);
+    for (int request = 0, count = counter->requests; request < count; ++request) {
+      counter->requests = 0;
+      counter->request_to_fail = request;
+      counter->fail_by_throwing = random.one_in(2);
+      EXPECT_TRUE(throws(ErrorCode::OutOfMemory, {},
+                         [&] { invoke(ctx, call, operands.inputs(), operands.outputs()); }));
+      EXPECT_TRUE(operands.untouched()) << "at allocation " << request;
+      ASSERT_EQ(counter->live, 0) << "at allocation " << request;
+    }
+  }
+}
+
+TEST_F(Memory, PairwiseOpsStoreNoDifferences) {
+  constexpr Index kN = 200, kM = 230, kWidth = 300;
+  if (!fits_target(kN * kM * kWidth)) GTEST_SKIP() << "too large for " << target().name;
+  const Tensor x = filled({kN, 1, kWidth}, 1);
+  const Tensor y = filled({1, kM, kWidth}, 2);
+  Tensor d = filled({kN, kM}, 0), dx = filled(x.shape(), 0), dy = filled(y.shape(), 0);
+  for (const double p : {2.0, kInf}) {
+    const NormOptions options{.p = p, .axes = -1};
+    expect_little_scratch(d.size(), [&] { dist(ctx, x, y, options, &d); });
+    expect_little_scratch(d.size() + dx.size() + dy.size(), [&] {
+      dist_grad(ctx, {x, y}, d, options, {&dx, &dy});
+    });
+  }
+}
+
+TEST_F(Memory, NearestStoresNoMatrix) {
+  constexpr Index kPoints = 4000;
+  if (!fits_target(kPoints * kPoints * 3)) GTEST_SKIP() << "too large for " << target().name;
+  const Tensor x = place(Random().values(DType::Float32, {kPoints, 3}));
+  Tensor d = filled({kPoints, 2}, 0), indices = filled({kPoints, 2}, 0, DType::Int64);
+  Tensor dx1 = filled(x.shape(), 0), dx2 = filled(x.shape(), 0);
+  expect_little_scratch(d.size(), [&] { nearest(ctx, x, x, {.k = 2}, {&d, &indices}); });
+  expect_little_scratch(d.size() + 2 * x.size(), [&] {
+    nearest_grad(ctx, {x, x, indices}, d, {}, {&dx1, &dx2});
+  });
+}
+
+TEST_F(Memory, StridedInputsAreNotCopiedAndSummedGradientsNotStored) {
+  constexpr Index kSide = 2600;
+  if (!fits_target(kSide * kSide)) GTEST_SKIP() << "too large for " << target().name;
+  const Tensor x = filled({kSide, kSide}, 1).transpose(0, 1);
+  const Tensor row = filled({kSide}, 1);
+  const Tensor column = filled({kSide, 1}, 1);
+  Tensor out = filled(x.shape(), 0), d_row = filled(row.shape(), 0),
+         d_column = filled(column.shape(), 0);
+  expect_little_scratch(0, [&] { swiglu(ctx, x, x, &out); });
+  expect_little_scratch(0, [&] { tril(ctx, x, {}, &out); });
+  expect_little_scratch(kSide, [&] { sum(ctx, x, {.axes = 1}, &d_row); });
+  expect_little_scratch(kSide, [&] { p_norm_grad(ctx, {x}, row, {.p = 3, .axes = 0}, {&out}); });
+  expect_little_scratch(2 * kSide, [&] {
+    fused_elemwise_activation_grad(ctx, {column, row}, x, {"tanh(x * y)"}, {&d_column, &d_row});
+  });
+}
+
+}  // namespace
+}  // namespace pullback::test

@@ -1,0 +1,75 @@
+// What each op should give, by brute force in long double, and how far off it may be. None of this
+// shares code with the library's kernels or its shape inference.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "support/call.h"
+
+namespace pullback::test {
+
+/// An exact value f. The error may be `unit * (|f| + sensitivity) + slack`, where the unit is 8 eps
+/// or, for the 16-bit types, 2^-13 with half a last place on top.
+struct Bounded {
+  Real value = 0;
+  Real sensitivity = 0;  ///< The sum over the inputs v of |v df/dv|.
+  Real slack = 0;        ///< For what may be taken as 0. Infinite if the value is unspecified.
+
+  Bounded& operator+=(const Bounded& term) {
+    value += term.value;
+    sensitivity += term.sensitivity;
+    slack += term.slack;
+    return *this;
+  }
+  Bounded operator-() const { return {-value, sensitivity, slack}; }
+
+  Real tolerance(DType dtype) const;
+  bool allows(Real actual, DType dtype) const;
+};
+
+inline constexpr Bounded kUnspecified{0, 0, kInf};
+
+/// One output: bit for bit, or number by number within bounds.
+class Expected {
+ public:
+  Expected() = default;  ///< The output is left alone.
+  explicit Expected(Array exact) : exact_(std::move(exact)) {}
+  Expected(DType dtype, const Shape& shape);  ///< Zeros, to add terms to.
+
+  Bounded& operator[](Index number) { return numbers_[number]; }
+
+  /// Empty if there is none.
+  std::string fault_in(const Array& actual) const;
+
+ private:
+  Array exact_;
+  std::vector<Bounded> numbers_;
+  DType dtype_ = DType::Float32;
+};
+
+/// One for each output.
+std::vector<Expected> reference(const Call& call);
+
+std::vector<Expected> gated_reference(const Call& call);     // swiglu and the fused op
+std::vector<Expected> distance_reference(const Call& call);  // p_norm, dist, cdist and nearest
+Expected basic_reference(const Call& call);                  // the rest
+
+/// A reduction as groups of elements, one for each element of its result.
+struct Groups {
+  /// Takes "axis" and "keepdim" from the attributes.
+  Groups(const Shape& shape, const Call& call);
+
+  /// For each group in turn, its members' places in an operand that broadcasts to the shape.
+  std::vector<Index> members_in(const Shape& operand) const;
+
+  Shape result;
+  Index count = 1;
+  Index length = 1;
+
+ private:
+  Shape shape_;
+  std::vector<int> kept_axes_first_;
+};
+
+}  // namespace pullback::test

@@ -1,0 +1,184 @@
+// Uses every public name as a caller would. A change to the library that needs a change here breaks
+// callers' source code: add to this file, but do not edit what is in it.
+#include <pullback/pullback.h>
+
+#include <array>
+#include <complex>
+#include <cstdio>
+#include <cstdlib>
+#include <new>
+#include <vector>
+
+namespace {
+
+using namespace pullback;
+
+void require(bool holds, const char* what) {
+  if (holds) return;
+  std::fprintf(stderr, "wrong: %s\n", what);
+  std::exit(1);
+}
+
+float first(const Tensor& tensor) { return *tensor.data<const float>(); }
+
+class Heap : public Allocator {
+ public:
+  void* allocate(std::size_t bytes, std::size_t alignment, Stream /*stream*/) override {
+    return ::operator new(bytes, std::align_val_t(alignment));
+  }
+  void deallocate(void* data, std::size_t /*bytes*/, std::size_t alignment,
+                  Stream /*stream*/) noexcept override {
+    ::operator delete(data, std::align_val_t(alignment));
+  }
+};
+
+class Serial : public ParallelFor {
+ public:
+  int threads() const override { return 1; }
+  void run(int count, const Task& task) override {
+    for (int i = 0; i < count; ++i) task(i);
+  }
+};
+
+Context use_contexts() {
+  set_num_threads(get_num_threads());
+  set_instruction_set(instruction_sets().front());
+  release_cached_memory();
+  require(!instruction_set().empty() && !kVersion.empty(), "names");
+  require(built_with_gpu() || gpu_count() == 0, "gpu_count");
+  try {
+    Context::cuda(gpu_count(), nullptr);
+    require(false, "a GPU past the last");
+  } catch (const Error& error) {
+    require(error.code() == ErrorCode::Device, error.what());
+  }
+
+  Context ctx = Context::cpu()
+                    .with_allocator(std::make_shared<Heap>())
+                    .with_parallel_for(std::make_shared<Serial>());
+  ctx.synchronize();
+  require(ctx.device() == Device::cpu() && ctx.stream() == nullptr, "device");
+  require(ctx.allocator() && ctx.parallel_for()->threads() == 1, "hooks");
+  require(to_string(Device::cuda(1)) == "cuda:1" && name(Backend::Cpu) == "cpu", "device names");
+  return ctx;
+}
+
+void use_types(const Context& ctx) {
+  static_assert(dtype_of<std::complex<float>>() == DType::Complex64 && kAllDTypes.size() >= 12);
+  static_assert(size_of(wide_type(DType::BFloat16)) == 4 && kMaxRank >= 16 && kMaxNeighbours >= 64);
+  static_assert(is_float(DType::Float16) && is_integer(DType::UInt8) && !is_complex(DType::Bool));
+  require(float(Float16::from(2)) == float(BFloat16::from(2)) && name(DType::Int8) == "int8",
+          "dtypes");
+  require(to_string(Scalar(3)) == "3" && std::get<double>(Scalar(0.5).value()) == 0.5, "Scalar");
+
+  Shape shape(std::vector<int>{2});
+  shape.push_back(3);
+  shape.insert(0, 1);
+  shape.erase(0);
+  require(to_string(shape) == "(2, 3)" && element_count(shape) == shape[0] * shape.back(), "Shape");
+  require(Dims::filled(0, 1).empty() && Axes().all() && Axes::none().list().empty(), "Axes");
+
+  std::array<float, 6> data{};
+  const Tensor x = Tensor::view(data.data(), shape, row_major_strides(shape));
+  const Tensor raw = Tensor::view(
+      x.raw_data(), x.dtype(), x.shape(),
+      {.strides = x.strides(), .device = x.device(), .read_only = true, .owner = x.owner()});
+  require(raw.read_only() && raw.defined() && !Tensor::shape_only(shape).has_values(), "states");
+  require(x.slice(0, 0, 1).transpose(0, 1).unsqueeze(0).rank() == 3, "views");
+  require(x.as_strided({2}, {3}, 1).data<float>() == &data[1], "as_strided");
+  require(Tensor::empty(ctx, shape, DType::Int8, Strides{1, 2}).size() == 6, "empty");
+  const Tensor predicted = swiglu(Context::abstract(), Tensor::abstract({4, 8}, DType::Float16));
+  require(predicted.shape() == Shape{4, 4} && predicted.device() == Device::abstract(), "abstract");
+}
+
+void use_gates(const Context& ctx, const Tensor& x) {
+  Tensor out = swiglu(ctx, x, x), inner, dx, dy, dinner;
+  swiglu(ctx, x, x, &out);
+  swiglu_grad(ctx, {.x = x, .y = x}, out, {.dx = &dx, .dy = &dy});
+
+  const FusedOptions options{.functors = "scale(x * y)", .axis = -1, .scale = 0.5};
+  fused_elemwise_activation(ctx, x, x, options, {.result = &out, .intermediate = &inner});
+  fused_elemwise_activation_grad(ctx, {.x = x, .y = x, .result = out, .intermediate = inner}, x,
+                                 options, {.dx = &dx, .dy = &dy, .dintermediate = &dinner});
+  require(first(fused_elemwise_activation(ctx, x, x, options)) == 2 && first(dx) == 2, "fused");
+
+  const Functors functors("relu", "add");
+  require(Functors::is_valid(functors.formula()) && Functors::is_valid("add", "relu"), "is_valid");
+  require(Functors::activations().at(functors.activation_index()) == functors.activation(),
+          "activation");
+  require(functors.binary() == Functors::Binary::Add && functors.activation_is_outer() &&
+              functors.derivative_follows_from_output() && !functors.needs_scale() &&
+              !functors.names_a_gradient(),
+          "Functors");
+  require(functors.backward_needs().front() == SavedValues{.x = true, .y = true}, "backward_needs");
+  const FusedBroadcast lined_up = fused_broadcast({2, 3}, {2}, 0);
+  require(lined_up.result == lined_up.x && lined_up.y == Shape{2, 1} &&
+              lined_up.x_summed_axes.empty() && lined_up.y_summed_axes == Dims{1},
+          "fused_broadcast");
+}
+
+void use_distances(const Context& ctx, const Tensor& x) {
+  const NormOptions rowwise{.p = 1, .axes = {-1}, .keepdim = true, .dtype = DType::Float32};
+  Tensor norms = p_norm(ctx, x, rowwise), dx, dy;
+  require(first(norms) == 4 && first(p_norm(ctx, x)) == 4 && first(dist(ctx, x, x)) == 0, "norms");
+  p_norm(ctx, x, rowwise, &norms);
+  p_norm_grad(ctx, {.x = x, .result = norms}, norms, rowwise, {.dx = &dx});
+  dist(ctx, x, x, rowwise, &norms);
+  dist_grad(ctx, {.x = x, .y = x, .result = norms}, norms, rowwise, {.dx = &dx, .dy = &dy});
+
+  const CdistOptions manhattan{.p = 1, .dtype = DType::Float32};
+  Tensor matrix = cdist(ctx, x, x);
+  cdist(ctx, x, x, manhattan, &matrix);
+  cdist_grad(ctx, {.x1 = x, .x2 = x, .result = matrix}, x, manhattan, {.dx1 = &dx, .dx2 = &dy});
+  Neighbours found = nearest(ctx, x, x);
+  nearest(ctx, x, x, {.p = 2, .k = 1}, {.distances = &found.distances, .indices = &found.indices});
+  nearest_grad(ctx, {.x1 = x, .x2 = x, .indices = found.indices}, norms, {.p = 2}, {.dx1 = &dx});
+  require(first(matrix) == 0 && *found.indices.data<std::int64_t>() == 0, "pairwise");
+}
+
+void use_helpers(const Context& ctx, const Tensor& x) {
+  Tensor out = copy(ctx, x);
+  tril(ctx, x, {.diagonal = 1}, &out);
+  triu(ctx, x, {}, &out);
+  tril_triu(ctx, x, {.diagonal = 0, .lower = false}, &out);
+  tril_grad(ctx, x, {}, {.dx = &out});
+  triu_grad(ctx, x, {}, {.dx = &out});
+  tril_triu_grad(ctx, x, {}, {.dx = &out});
+  require(first(sum(ctx, tril_triu(ctx, triu(ctx, tril(ctx, x))))) == 4, "triangles");
+
+  expand(ctx, x, {-1, 2}, &out);
+  expand_as(ctx, x, x, &out);
+  expand_as_grad(ctx, {.x = x}, expand_as(ctx, x, Tensor::shape_only({3, 2, 2})), {.dx = &out});
+  expand_grad(ctx, {.x = x}, expand(ctx, x, {3, 2, 2}), {.dx = &out});
+  require(first(out) == 6, "expand");
+
+  sum(ctx, x.unsqueeze(0), {.axes = 0, .keepdim = false, .dtype = DType::Float32}, &out);
+  copy(ctx, x, &out);
+  full(ctx, x.shape(), 1, {.dtype = DType::Float32}, &out);
+  add(ctx, out, add(ctx, x, x), &out);
+  subtract(ctx, out, subtract(ctx, x, x), &out);
+  scale(ctx, out, {.scale = 2, .bias = 0.5, .bias_after_scale = false}, &out);
+  require(first(scale(ctx, out, {.scale = -1})) == -11, "arithmetic");
+}
+
+void use_registry(const Context& ctx, const Tensor& x) {
+  const KernelKey key{.name = "my_norm", .backend = Backend::Cpu, .dtype = DType::Float32};
+  const std::size_t before = kernels().size();
+  register_kernel(key, find_kernel({.name = "p_norm"}));
+  Tensor out;
+  call(ctx, "my_norm",
+       {.inputs = {x}, .attributes = {{"p", 1.0}, {"axis", Dims{0}}}, .outputs = {&out}});
+  require(kernels().size() == before + 1 && first(out) == 4, "registry");
+}
+
+}  // namespace
+
+int main() {
+  const Context ctx = use_contexts();
+  const Tensor twos = full(ctx, {2, 2}, 2);
+  use_types(ctx);
+  use_gates(ctx, twos);
+  use_distances(ctx, twos);
+  use_helpers(ctx, twos);
+  use_registry(ctx, twos);
+}
