@@ -1,0 +1,43 @@
+set(host backend.cpp odometer.cpp runtime.cpp sweep.cpp tiler.cpp)
+set(kernels
+  sweep_half.cu sweep_float.cu sweep_double.cu sweep_integer.cu
+  move.cu distances.cu distances_grad.cu nearest.cu nearest_grad.cu sort.cu)
+list(TRANSFORM host PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
+list(TRANSFORM kernels PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
+set(PULLBACK_GPU_SOURCES ${kernels} ${host} PARENT_SCOPE)
+
+if(PULLBACK_HIP)
+  # CMake's own HIP language does not find a ROCm that is laid out as Debian's is.
+  find_program(PULLBACK_HIPCC hipcc REQUIRED)
+  find_library(PULLBACK_HIP_RUNTIME amdhip64 REQUIRED)
+  set(PULLBACK_HIP_ARCHITECTURES gfx90a CACHE STRING "The AMD GPUs to compile for")
+  list(TRANSFORM PULLBACK_HIP_ARCHITECTURES PREPEND --offload-arch= OUTPUT_VARIABLE architectures)
+  foreach(source IN LISTS kernels host)
+    cmake_path(GET source FILENAME name)
+    set(object "${CMAKE_CURRENT_BINARY_DIR}/${name}.o")
+    add_custom_command(OUTPUT "${object}" DEPENDS "${source}" DEPFILE "${object}.d" VERBATIM
+      COMMAND "${PULLBACK_HIPCC}" ${architectures} -std=c++20 -O2 -fPIC -ffp-contract=off
+        "-I${PROJECT_SOURCE_DIR}/include" "-I${PROJECT_SOURCE_DIR}/src"
+        -MD -MF "${object}.d" -c "${source}" -o "${object}")
+    list(APPEND objects "${object}")
+  endforeach()
+  add_custom_target(pullback_gpu DEPENDS ${objects})
+  add_dependencies(pullback pullback_gpu)
+  target_sources(pullback PRIVATE ${objects})
+  target_link_libraries(pullback PRIVATE "${PULLBACK_HIP_RUNTIME}")
+elseif(PULLBACK_CUDA)
+  find_package(CUDAToolkit REQUIRED GLOBAL)
+  add_library(pullback_gpu OBJECT ${kernels} ${host})
+  set_target_properties(pullback_gpu PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_link_libraries(pullback_gpu PRIVATE pullback_internal CUDA::cudart_static)
+  # CMake 3.25 does not know nvcc's flag for C++20. The relaxation lets kernels use std::array.
+  target_compile_options(pullback_gpu PRIVATE
+    "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--fmad=false;--expt-relaxed-constexpr>")
+  target_sources(pullback PRIVATE $<TARGET_OBJECTS:pullback_gpu>)
+  target_link_libraries(pullback PRIVATE CUDA::cudart_static)
+else()
+  add_library(pullback_gpu OBJECT absent.cpp)
+  set_target_properties(pullback_gpu PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_link_libraries(pullback_gpu PRIVATE pullback_internal)
+  target_sources(pullback PRIVATE $<TARGET_OBJECTS:pullback_gpu>)
+endif()

@@ -1,0 +1,31 @@
+#include "gpu/backend.h"
+
+#include "gpu/launches.h"
+#include "gpu/runtime.h"
+
+namespace pullback::gpu {
+
+template <class Kind>
+concept NeedsScratch = requires(const Kind& launch) { scratch_for(launch); };
+
+std::size_t scratch_bytes(const Launch& launch) {
+  const auto bytes = []<class Kind>(const Kind& kind) -> std::size_t {
+    if constexpr (NeedsScratch<Kind>) return scratch_for(kind);
+    return 0;
+  };
+  return std::visit(bytes, launch);
+}
+
+void run(const Context& ctx, const Launch& launch, std::byte* scratch) {
+  const OnDevice on_device(ctx.device().index);
+  const auto start = [&]<class Kind>(const Kind& kind) {
+    if constexpr (NeedsScratch<Kind>) {
+      queue(kind, ctx.stream(), scratch);
+    } else {
+      queue(kind, ctx.stream());
+    }
+  };
+  std::visit(start, launch);
+}
+
+}  // namespace pullback::gpu

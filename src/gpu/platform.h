@@ -1,0 +1,134 @@
+#pragma once
+
+// All that is CUDA's or HIP's own. The rest of gpu/ is written against this header and the part of
+// the CUDA runtime that it renames for HIP. The tests put a stand-in for it on the include path.
+
+#include <cstdint>
+
+#if defined(__HIP__)
+#include <hip/hip_bfloat16.h>
+#include <hip/hip_runtime.h>
+
+#define cudaErrorMemoryAllocation hipErrorOutOfMemory
+#define cudaError_t hipError_t
+#define cudaFreeAsync hipFreeAsync
+#define cudaGetDevice hipGetDevice
+#define cudaGetDeviceCount hipGetDeviceCount
+#define cudaGetErrorString hipGetErrorString
+#define cudaGetLastError hipGetLastError
+#define cudaLaunchKernel hipLaunchKernel
+#define cudaMallocFromPoolAsync hipMallocFromPoolAsync
+#define cudaMemAllocationTypePinned hipMemAllocationTypePinned
+#define cudaMemLocationTypeDevice hipMemLocationTypeDevice
+#define cudaMemPoolAttrReleaseThreshold hipMemPoolAttrReleaseThreshold
+#define cudaMemPoolCreate hipMemPoolCreate
+#define cudaMemPoolProps hipMemPoolProps
+#define cudaMemPoolSetAttribute hipMemPoolSetAttribute
+#define cudaMemPool_t hipMemPool_t
+#define cudaMemcpyAsync hipMemcpyAsync
+#define cudaMemcpyDeviceToHost hipMemcpyDeviceToHost
+#define cudaMemcpyHostToDevice hipMemcpyHostToDevice
+#define cudaMemcpyPeerAsync hipMemcpyPeerAsync
+#define cudaSetDevice hipSetDevice
+#define cudaStreamCaptureMode hipStreamCaptureMode
+#define cudaStreamCaptureModeRelaxed hipStreamCaptureModeRelaxed
+#define cudaStreamSynchronize hipStreamSynchronize
+#define cudaStream_t hipStream_t
+#define cudaSuccess hipSuccess
+#define cudaThreadExchangeStreamCaptureMode hipThreadExchangeStreamCaptureMode
+#else
+#include <cuda_runtime.h>
+#endif
+
+#if defined(__CUDACC__)
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#endif
+
+namespace pullback::gpu {
+
+template <class Args>
+cudaError_t enqueue(void (*kernel)(Args), unsigned blocks, unsigned threads, cudaStream_t stream,
+                    const Args& args) {
+  void* argument = const_cast<Args*>(&args);
+  return cudaLaunchKernel(reinterpret_cast<const void*>(kernel), dim3(blocks), dim3(threads),
+                          &argument, 0, stream);
+}
+
+}  // namespace pullback::gpu
+
+#if defined(__CUDACC__) || defined(__HIP__)
+
+#define PULLBACK_DEVICE __device__ __attribute__((always_inline)) inline
+#define PULLBACK_OUT_OF_LINE __device__ __attribute__((noinline))
+#define PULLBACK_UNROLLED _Pragma("unroll")
+#define PULLBACK_ROLLED _Pragma("unroll 1")
+
+// A kernel is compiled to use so few registers that `resident` blocks share a multiprocessor.
+// Its one argument stays in constant memory, even where its address is taken.
+#if defined(__HIP__)
+#define PULLBACK_KERNEL(resident) __global__ __launch_bounds__(kThreads)
+#define PULLBACK_ARGUMENT const
+#else
+#define PULLBACK_KERNEL(resident) __global__ __launch_bounds__(kThreads, resident)
+#define PULLBACK_ARGUMENT const __grid_constant__
+#endif
+
+namespace pullback::gpu {
+
+PULLBACK_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+PULLBACK_DEVICE int block_size() { return static_cast<int>(blockDim.x); }
+PULLBACK_DEVICE std::uint32_t block_index() { return blockIdx.x; }
+PULLBACK_DEVICE std::uint32_t grid_size() { return gridDim.x; }
+PULLBACK_DEVICE void barrier() { __syncthreads(); }
+
+/// The block's one T, uninitialised.
+template <class T>
+PULLBACK_DEVICE T& shared() {
+  __shared__ T memory;
+  return memory;
+}
+
+/// Hides a value from the optimiser, so that what follows from it is not hoisted out of a loop and
+/// held in registers.
+PULLBACK_DEVICE std::uint32_t opaque(std::uint32_t value) {
+#if defined(__HIP__)
+  asm volatile("" : "+v"(value));
+#else
+  asm volatile("" : "+r"(value));
+#endif
+  return value;
+}
+
+// The narrowing conversions round to nearest even, and put `low` in the lower half of the word.
+#if defined(__HIP__)
+PULLBACK_DEVICE float from_float16(std::uint16_t bits) {
+  return __builtin_bit_cast(_Float16, bits);
+}
+PULLBACK_DEVICE std::uint32_t to_float16(float low, float high) {
+  const std::uint32_t upper = __builtin_bit_cast(std::uint16_t, static_cast<_Float16>(high));
+  return upper << 16 | __builtin_bit_cast(std::uint16_t, static_cast<_Float16>(low));
+}
+PULLBACK_DEVICE std::uint32_t to_bfloat16(float low, float high) {
+  return std::uint32_t{hip_bfloat16(high).data} << 16 | hip_bfloat16(low).data;
+}
+#else
+PULLBACK_DEVICE float from_float16(std::uint16_t bits) {
+  return __half2float(__ushort_as_half(bits));
+}
+PULLBACK_DEVICE std::uint32_t to_float16(float low, float high) {
+  return __builtin_bit_cast(std::uint32_t, __half2_raw(__floats2half2_rn(low, high)));
+}
+PULLBACK_DEVICE std::uint32_t to_bfloat16(float low, float high) {
+  return __builtin_bit_cast(std::uint32_t, __nv_bfloat162_raw(__floats2bfloat162_rn(low, high)));
+}
+#endif
+
+}  // namespace pullback::gpu
+
+#else  // The host's compiler sees the plans that kernels read, and no kernel.
+
+#define PULLBACK_UNROLLED
+#define PULLBACK_ROLLED
+
+#endif

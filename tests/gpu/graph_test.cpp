@@ -1,0 +1,85 @@
+#include <gtest/gtest.h>
+
+#include "device.h"
+#include "pullback/pullback.h"
+#include "support/check.h"
+
+namespace pullback::test {
+namespace {
+
+/// All that `queue` puts on the target's stream. The capture fails if it waits for the GPU.
+class Graph {
+ public:
+  explicit Graph(const std::function<void()>& queue) {
+    must(cudaStreamBeginCapture(target_stream(), cudaStreamCaptureModeGlobal));
+    EXPECT_NO_THROW(queue());
+    must(cudaStreamEndCapture(target_stream(), &graph_));
+    must(cudaGraphInstantiate(&executable_, graph_, 0));
+  }
+  ~Graph() {
+    EXPECT_EQ(cudaGraphExecDestroy(executable_), cudaSuccess);
+    EXPECT_EQ(cudaGraphDestroy(graph_), cudaSuccess);
+  }
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+
+  void replay() const { must(cudaGraphLaunch(executable_, target_stream())); }
+
+ private:
+  cudaGraph_t graph_ = nullptr;
+  cudaGraphExec_t executable_ = nullptr;
+};
+
+void overwrite(Tensor tensor, const Array& values) { copy(target().context, place(values), &tensor); }
+
+/// Captures the call, and holds a replay on each set of inputs to a checked plain call.
+void check_replays(Call call, const std::vector<std::vector<Array>>& input_sets) {
+  SCOPED_TRACE(describe(call));
+  std::vector<Tensor> inputs;
+  for (const Array& input : call.inputs) inputs.push_back(input.defined() ? place(input) : Tensor());
+
+  std::vector<Tensor> outputs(call.output_count());
+  std::vector<Tensor*> pointers;
+  pointers.reserve(outputs.size());
+  for (Tensor& output : outputs) pointers.push_back(&output);
+  invoke(target().context, call, inputs, pointers);
+  const Graph graph([&] { invoke(target().context, call, inputs, pointers); });
+
+  for (const std::vector<Array>& values : input_sets) {
+    call.inputs = values;
+    for (std::size_t at = 0; at < inputs.size(); ++at) {
+      if (values[at].has_values()) overwrite(inputs[at], values[at]);
+    }
+    graph.replay();
+    std::vector<Array> replayed;
+    replayed.reserve(outputs.size());
+    for (const Tensor& output : outputs) replayed.push_back(output.defined() ? read(output) : Array());
+    EXPECT_TRUE(same_bits(replayed, check(call)));
+  }
+}
+
+TEST(Graph, EveryOpReplaysWithChangedInputs) {
+  Random random;
+  for (const Call& call : sample_calls(DType::Float32, 2000)) {
+    std::vector<Array> changed = call.inputs;
+    // The first input is data in every op. Others may be results that were saved from it.
+    const bool has_saved_values = call.is_backward() && call.inputs.size() > 3;
+    if (!changed.empty() && changed[0].has_values() && !has_saved_values) {
+      changed[0] = random.values(changed[0].dtype(), changed[0].shape());
+    }
+    check_replays(call, {changed, call.inputs});
+  }
+}
+
+// Whether a norm must be rescaled is decided on the GPU, so anew in each replay. The shape is long
+// enough for scratch memory, which the graph then owns.
+TEST(Graph, ANormIsRescaledInJustTheReplaysThatNeedIt) {
+  Random random;
+  const Shape shape = {20000};
+  const Array plain = random.values(DType::Float32, shape);
+  const Array huge = random.values(DType::Float32, shape, 1e30L);
+  check_replays({"p_norm", {plain}}, {{huge}, {plain}, {huge}});
+}
+
+}  // namespace
+}  // namespace pullback::test
