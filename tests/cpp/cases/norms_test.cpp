@@ -18,8 +18,8 @@ void check_norms(const Array& matrix, double p, Random& random) {
 
 std::vector<double> many_powers() {
   std::vector<double> powers(kPowers.begin(), kPowers.end());
-  powers.insert(powers.end(),
-                {0.1, 0.999, 1.001, 5, 6, 8, 9, 16, 33.3, 64, 1000, 1e6, -0.2, -3, -50});
+  powers.insert(powers.end(), {0.1,  0.999, 1.001, 5,     6,     8,    9,     16,   33.3, 64,
+                               1000, 1e6,   1e10,  1e300, -1e10, 1e-3, -1e-3, -0.2, -3,   -50});
   return powers;
 }
 

@@ -52,6 +52,13 @@ TEST(Pairwise, AcrossTileBoundaries) {
   }
 }
 
+TEST(Pairwise, AtRank16) {
+  Random random;
+  const Shape batch{2, 1, 1, 2, 1, 1, 1, 1, 2, 1, 1, 1, 1, 3};
+  const Array x1 = random.values(DType::Float32, with_rows(batch, 9, 3));
+  check_both_ops(x1, random.values(DType::Float32, {2, 1, 1, 1, 1, 1, 10, 3}), 2, random);
+}
+
 TEST(Pairwise, DistOnUnsqueezedRowsIsRightToo) {
   Random random;
   for (const double p : kPowers) {

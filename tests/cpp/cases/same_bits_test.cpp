@@ -60,7 +60,7 @@ TEST(SameBits, AtEveryPositionAndBesideAnyNeighbours) {
 TEST(SameBits, WhetherAnOperandIsBroadcastOrStored) {
   Random random;
   for (const DType dtype : kFloats) {
-    const Array x = random.values(dtype, {6, 45});
+    const Array x = random.values(dtype, {120, 45});
     for (const std::string& formula : formulas()) {
       if (!takes_step(random)) continue;
       const Array y = random.values(dtype, random.part_of(x.shape()));

@@ -122,7 +122,7 @@ TEST(Tensor, RefusesBadViewsAndAccess) {
     Tensor::view(static_cast<std::byte*>(x.raw_data()) + 1, DType::Float32, {2});
   }));
   EXPECT_TRUE(throws(kArgument, {"strides"}, [] {
-    Tensor::empty(Context::cpu(), {2, 3}, DType::Float32, Strides{6, 1});
+    Tensor::empty(Context::cpu(), {2, 3}, DType::Float32, Strides{-3, 1});
   }));
 }
 
