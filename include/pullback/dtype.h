@@ -24,10 +24,10 @@ enum class DType : std::uint8_t {
   Complex128,
 };
 
-inline constexpr std::array kAllDTypes = {
-    DType::Bool,    DType::Int8,    DType::UInt8,     DType::Int16,
-    DType::Int32,   DType::Int64,   DType::Float16,   DType::BFloat16,
-    DType::Float32, DType::Float64, DType::Complex64, DType::Complex128};
+inline constexpr std::array kAllDTypes = {DType::Bool,    DType::Int8,      DType::UInt8,
+                                          DType::Int16,   DType::Int32,     DType::Int64,
+                                          DType::Float16, DType::BFloat16,  DType::Float32,
+                                          DType::Float64, DType::Complex64, DType::Complex128};
 
 /// Storage for IEEE binary16. `from` rounds once, to nearest even.
 struct Float16 {

@@ -12,8 +12,11 @@ namespace pullback {
 
 inline constexpr int kMaxRank = 16;
 
+/// Text is not one.
 template <class R>
-concept IntegerRange = std::ranges::input_range<R> && std::integral<std::ranges::range_value_t<R>>;
+concept IntegerRange =
+    std::ranges::forward_range<R> && std::integral<std::ranges::range_value_t<R>> &&
+    !std::same_as<std::ranges::range_value_t<R>, char>;
 
 /// One integer for each axis, held inline.
 class Dims {

@@ -30,7 +30,7 @@ struct Work {
   DType dtype = DType::Float32;
   const Shape& shape;
   math::Parameters parameters{};
-  bool always_folds = false;  ///< The formula is a math::Reduction.
+  bool always_folds = false;  ///< Even over no axes, as a math::Reduction must.
   const std::int32_t* run_if = nullptr;
   std::int32_t* set_on_nan = nullptr;
 };

@@ -29,10 +29,9 @@ inline constexpr int kMaxOutputs = 3;
 
 /// Applies a formula at every point of a shape, and stores each output or folds it.
 ///
-/// An operand nearly always has the launch's dtype, or its wide type if it is one of the formula's
-/// wide inputs. But any float operand may be float32 for a 16-bit float or the reverse, and an
-/// input of an int64 launch may be bool or any integer. A stored output may be the same view as an
-/// input.
+/// An operand nearly always has the launch's dtype, or the wide type if it is one of the formula's
+/// wide inputs. It may also be narrower: a 16-bit float for float32, and, for an input, bool or any
+/// integer for int64. A folded output may be wide. A stored one may be the same view as an input.
 struct Sweep {
   int formula = 0;  ///< Its place in math::Formulas.
   DType dtype = DType::Float32;

@@ -1,0 +1,72 @@
+cmake_minimum_required(VERSION 3.25)
+
+file(STRINGS include/pullback/version.h version_line REGEX "kVersion")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(pullback VERSION ${version} LANGUAGES CXX)
+
+include(CheckLanguage)
+include(GNUInstallDirs)
+
+option(PULLBACK_HIP "Build the GPU kernels for AMD, with hipcc" OFF)
+if(NOT DEFINED PULLBACK_CUDA AND NOT PULLBACK_HIP)
+  check_language(CUDA)
+endif()
+if(CMAKE_CUDA_COMPILER AND NOT PULLBACK_HIP)
+  set(found_nvcc ON)
+endif()
+option(PULLBACK_CUDA "Build the GPU kernels for NVIDIA; on if nvcc is found" ${found_nvcc})
+option(PULLBACK_PYTHON "Build the Python module" OFF)
+option(PULLBACK_BENCHMARKS "Build the benchmarks" OFF)
+option(PULLBACK_WERROR "Treat warnings as errors" OFF)
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_TESTING "Build the tests, which need GoogleTest" ON)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  endif()
+endif()
+
+if(PULLBACK_CUDA)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 90)
+  endif()
+  enable_language(CUDA)
+endif()
+
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+find_package(Threads REQUIRED)
+
+# What all of the library's own sources are compiled with. Without contraction, an expression has
+# the same bits wherever it is inlined.
+add_library(pullback_internal INTERFACE)
+target_include_directories(pullback_internal INTERFACE include src)
+target_compile_features(pullback_internal INTERFACE cxx_std_20)
+target_compile_options(pullback_internal INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-fno-fast-math;-Wall;-Wextra>"
+  "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${PULLBACK_WERROR}>>:-Werror>")
+
+add_subdirectory(src)
+
+add_library(pullback $<TARGET_OBJECTS:pullback_host> ${pullback_simd_objects})
+add_library(pullback::pullback ALIAS pullback)
+target_compile_features(pullback PUBLIC cxx_std_20)
+target_include_directories(pullback PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(pullback PRIVATE Threads::Threads $<BUILD_INTERFACE:pullback_internal>)
+set_target_properties(pullback PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+add_subdirectory(src/gpu)
+
+if(PULLBACK_PYTHON)
+  add_subdirectory(python)
+endif()
+if(NOT SKBUILD)
+  include(cmake/Install.cmake)
+endif()
+if(PULLBACK_BENCHMARKS)
+  add_subdirectory(benchmarks)
+endif()
+if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+  add_subdirectory(tests/gpu)
+endif()

@@ -1,0 +1,53 @@
+# Shared by the scripts behind ./run. Source it.
+
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cd "$root"
+python=$root/.venv/bin/python
+
+say() { printf '\n== %s\n' "$*"; }
+
+# Installs those of these Debian packages that are missing.
+need_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    say "This is not Debian or Ubuntu, so see to it that your system's versions are installed: $*"
+    return
+  fi
+  local missing=() package sudo=()
+  for package; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  say "Installing system packages: ${missing[*]}"
+  ((EUID == 0)) || sudo=(sudo)
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+    "${missing[@]}" >/dev/null
+}
+
+# Makes .venv, with what the package needs to build and run, and these extras of pyproject.toml.
+need_python() {
+  if [[ ! -x $python ]]; then
+    python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv python3-dev
+    say "Making a virtual environment in .venv"
+    python3 -m venv .venv
+  fi
+  local requirements stamp
+  mapfile -t requirements < <("$python" tools/requirements.py "$@")
+  stamp=.venv/has-$(printf '%s\n' "${requirements[@]}" | cksum | cut -d' ' -f1)
+  [[ -e $stamp ]] && return
+  say "Installing into .venv: ${requirements[*]}"
+  "$python" -m pip install --quiet --disable-pip-version-check "${requirements[@]}"
+  touch "$stamp"
+}
+
+# The compiler, CMake and Highway. With ccache, the builds of several commands share their objects.
+need_toolchain() {
+  need_packages g++ cmake ninja-build ccache libhwy-dev
+  if command -v ccache >/dev/null; then
+    export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache
+    export CCACHE_BASEDIR=$root
+  fi
+  export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}
+}

@@ -1,0 +1,57 @@
+#include "cpu/backend.h"
+
+#include "cpu/allocator.h"
+#include "cpu/move.h"
+#include "cpu/sweep.h"
+#include "cpu/thread_pool.h"
+
+namespace pullback {
+
+Context Context::cpu() {
+  return {Device::cpu(), nullptr, cpu::default_allocator(), cpu::default_parallel_for()};
+}
+
+namespace cpu {
+namespace {
+
+/// A math::Total for each element of the larger gradient.
+std::size_t totals_bytes(const NearestGrad& launch) {
+  const Pairs& pairs = launch.pairs;
+  const auto elements = [&](const Operand& gradient, std::int64_t rows) -> std::int64_t {
+    if (!gradient) return 0;
+    for (int axis = 0; axis < pairs.batch.size(); ++axis) {
+      if (gradient.strides[axis] != 0) rows *= pairs.batch[axis];
+    }
+    return rows * pairs.d;
+  };
+  return 2 * size_of(wide_type(pairs.dtype)) *
+         std::max(elements(launch.da, pairs.n), elements(launch.db, pairs.m));
+}
+
+struct Runner {
+  void operator()(const Sweep& launch) const { run_sweep(ctx, target, launch, scratch); }
+  void operator()(const Move& launch) const { run_move(ctx, target, launch); }
+  void operator()(const Distances& launch) const { target.distances(ctx, launch); }
+  void operator()(const DistancesGrad& launch) const { target.distances_grad(ctx, launch); }
+  void operator()(const Nearest& launch) const { target.nearest(ctx, launch); }
+  void operator()(const NearestGrad& launch) const { target.nearest_grad(ctx, launch, scratch); }
+
+  const Context& ctx;
+  const Target& target;
+  std::byte* scratch;
+};
+
+}  // namespace
+
+std::size_t scratch_bytes(const Launch& launch) {
+  if (const auto* sweep = std::get_if<Sweep>(&launch)) return sweep_scratch_bytes(*sweep);
+  if (const auto* nearest = std::get_if<NearestGrad>(&launch)) return totals_bytes(*nearest);
+  return 0;
+}
+
+void run(const Context& ctx, const Launch& launch, std::byte* scratch) {
+  std::visit(Runner{ctx, current_target(), scratch}, launch);
+}
+
+}  // namespace cpu
+}  // namespace pullback

@@ -1,0 +1,199 @@
+#include <hwy/cache_control.h>
+
+#include "cpu/simd/entry_points.h"
+
+// Moving matrices of any strides, bit for bit.
+HWY_BEFORE_NAMESPACE();
+namespace pullback::cpu::PULLBACK_TARGET {
+namespace {
+
+template <std::int64_t kSize>
+struct Copying {
+  // An element of 16 bytes never meets these vectors.
+  using Bits = hwy::UnsignedFromSize<std::min<std::size_t>(kSize, 8)>;
+  using Whole = hn::ScalableTag<Bits>;
+  using Square = hn::Full128<Bits>;
+  static constexpr std::int64_t kLanes = hn::MaxLanes(Whole());
+  static constexpr std::int64_t kSide = hn::MaxLanes(Square());
+
+  /// The longer side is the inner loop.
+  static void by_elements(const Patch& from, std::int64_t rows, std::int64_t columns,
+                          const Patch& to) {
+    const bool along_rows = columns >= 8 || columns >= rows;
+    const std::int64_t from_step = along_rows ? from.column_stride : from.row_stride;
+    const std::int64_t to_step = along_rows ? to.column_stride : to.row_stride;
+    const std::int64_t length = along_rows ? columns : rows;
+    for (std::int64_t line = 0; line < (along_rows ? rows : columns); ++line) {
+      const std::byte* source =
+          from.data + line * (along_rows ? from.row_stride : from.column_stride);
+      std::byte* target = to.data + line * (along_rows ? to.row_stride : to.column_stride);
+      HWY_UNROLL(4)
+      for (std::int64_t i = 0; i < length; ++i) {
+        std::memcpy(target + i * to_step, source + i * from_step, kSize);
+      }
+    }
+  }
+
+  /// Interleaving the two halves of a square's vectors, once for each bit of its side, transposes
+  /// it.
+  static PULLBACK_SIMD void transpose_square(const std::byte* from, std::int64_t from_pitch,
+                                             std::byte* to, std::int64_t to_pitch) {
+    const hn::Repartition<std::uint8_t, Square> bytes;
+    hn::Vec<Square> now[kSide];
+    hn::Vec<Square> next[kSide];
+    HWY_UNROLL(16)
+    for (int i = 0; i < kSide; ++i) {
+      const auto* line = reinterpret_cast<const std::uint8_t*>(from + i * from_pitch);
+      now[i] = hn::BitCast(Square(), hn::LoadU(bytes, line));
+    }
+    HWY_UNROLL(4)
+    for (int span = 1; span < kSide; span *= 2) {
+      HWY_UNROLL(8)
+      for (int i = 0; i < kSide / 2; ++i) {
+        next[2 * i] = hn::InterleaveLower(Square(), now[i], now[i + kSide / 2]);
+        next[2 * i + 1] = hn::InterleaveUpper(Square(), now[i], now[i + kSide / 2]);
+      }
+      HWY_UNROLL(16)
+      for (int i = 0; i < kSide; ++i) now[i] = next[i];
+    }
+    HWY_UNROLL(16)
+    for (int i = 0; i < kSide; ++i) {
+      hn::StoreU(hn::BitCast(bytes, now[i]), bytes,
+                 reinterpret_cast<std::uint8_t*>(to + i * to_pitch));
+    }
+  }
+
+  /// The columns of `from` are contiguous, and the rows of `to`.
+  static void transpose(const Patch from, std::int64_t rows, std::int64_t columns, const Patch to) {
+    const std::int64_t whole_rows = rows & -kSide;
+    const std::int64_t whole_columns = columns & -kSide;
+    for (std::int64_t column = 0; column < whole_columns; column += kSide) {
+      for (std::int64_t row = 0; row < whole_rows; row += kSide) {
+        transpose_square(from.from(row, column).data, from.column_stride, to.from(row, column).data,
+                         to.row_stride);
+      }
+    }
+    if (whole_columns < columns) {
+      by_elements(from.from(0, whole_columns), whole_rows, columns - whole_columns,
+                  to.from(0, whole_columns));
+    }
+    if (whole_rows < rows) {
+      by_elements(from.from(whole_rows, 0), rows - whole_rows, columns, to.from(whole_rows, 0));
+    }
+  }
+
+  static void copy(const Patch& from, std::int64_t rows, std::int64_t columns, const Patch& to) {
+    if (columns == 1 && rows > 1) return copy(from.transposed(), 1, rows, to.transposed());
+    const std::int64_t bytes = columns * kSize;
+    if (from.column_stride == kSize && to.column_stride == kSize) {
+      if (rows == 1 || (from.row_stride == bytes && to.row_stride == bytes)) {
+        std::memcpy(to.data, from.data, rows * bytes);
+      } else if (columns > 6) {
+        for (std::int64_t row = 0; row < rows; ++row) {
+          std::memcpy(to.data + row * to.row_stride, from.data + row * from.row_stride, bytes);
+        }
+      } else {
+        by_elements(from, rows, columns, to);
+      }
+    } else if (kSize < 16 && from.row_stride == kSize && to.column_stride == kSize) {
+      transpose(from, rows, columns, to);
+    } else if (kSize < 16 && from.column_stride == kSize && to.row_stride == kSize) {
+      transpose(from.transposed(), /*rows=*/columns, /*columns=*/rows, to.transposed());
+    } else {
+      by_elements(from, rows, columns, to);
+    }
+  }
+
+  /// Repeats one element along each row. A store may run on into the next row, or the slack.
+  static void repeat(const Patch from, std::int64_t rows, std::int64_t columns, Bits* to) {
+    const Whole tag;
+    std::int64_t row = 0;
+    for (; from.row_stride == kSize && columns <= 4 && row + kLanes <= rows; row += kLanes) {
+      const hn::Repartition<std::uint8_t, Whole> bytes;
+      const auto* source = reinterpret_cast<const std::uint8_t*>(from.data + row * kSize);
+      const auto v = hn::BitCast(tag, hn::LoadU(bytes, source));
+      if (columns == 2) hn::StoreInterleaved2(v, v, tag, to + row * 2);
+      if (columns == 3) hn::StoreInterleaved3(v, v, v, tag, to + row * 3);
+      if (columns == 4) hn::StoreInterleaved4(v, v, v, v, tag, to + row * 4);
+    }
+    for (; row < rows; ++row) {
+      Bits element;
+      std::memcpy(&element, from.data + row * from.row_stride, sizeof element);
+      const auto v = hn::Set(tag, element);
+      for (std::int64_t at = 0; at < columns; at += kLanes)
+        hn::StoreU(v, tag, to + row * columns + at);
+    }
+  }
+
+  static void gather(const Patch& from, std::int64_t rows, std::int64_t columns, std::byte* to) {
+    if (kSize < 16 && from.column_stride == 0 && columns > 1) {
+      return repeat(from, rows, columns, reinterpret_cast<Bits*>(to));
+    }
+    copy(from, rows, columns, {to, columns * kSize, kSize});
+  }
+};
+
+template <class Visit>
+PULLBACK_SIMD inline void with_size(DType dtype, const Visit& visit) {
+  switch (size_of(dtype)) {
+    case 1:
+      return visit(Copying<1>());
+    case 2:
+      return visit(Copying<2>());
+    case 4:
+      return visit(Copying<4>());
+    case 8:
+      return visit(Copying<8>());
+    default:
+      return visit(Copying<16>());
+  }
+}
+
+}  // namespace
+
+void gather(const Patch& from, std::int64_t rows, std::int64_t columns, std::byte* to) {
+  with_size(from.dtype,
+            [&](auto copying) PULLBACK_SIMD { copying.gather(from, rows, columns, to); });
+}
+
+void scatter(const std::byte* from, std::int64_t pitch, std::int64_t rows, std::int64_t columns,
+             const Patch& to) {
+  const Patch source{const_cast<std::byte*>(from), pitch, std::int64_t(size_of(to.dtype))};
+  with_size(to.dtype, [&](auto copying) PULLBACK_SIMD { copying.copy(source, rows, columns, to); });
+}
+
+void stream_row(const std::byte* from, std::byte* to, std::int64_t bytes, std::int64_t begin,
+                std::int64_t end) {
+  const hn::Full128<std::uint8_t> tag;
+  const auto* source = reinterpret_cast<const std::uint8_t*>(from);
+  auto* target = reinterpret_cast<std::uint8_t*>(to);
+  std::int64_t at = 0;
+  const auto by_bytes = [&](std::int64_t until) {
+    for (; at < until; ++at) target[at] = at >= begin && at < end ? source[at] : 0;
+  };
+
+  by_bytes(std::min<std::int64_t>(bytes, -reinterpret_cast<std::uintptr_t>(to) % 16));
+  while (at + 16 <= bytes) {
+    if (at >= begin && at + 16 <= end) {
+      HWY_UNROLL(4)
+      for (; at + 16 <= end; at += 16) hn::Stream(hn::LoadU(tag, source + at), tag, target + at);
+    } else if (at >= end || at + 16 <= begin) {
+      const std::int64_t until = at >= end ? bytes : begin;
+      HWY_UNROLL(4)
+      for (; at + 16 <= until; at += 16) hn::Stream(hn::Zero(tag), tag, target + at);
+    } else {
+      const auto before = [&](std::int64_t limit) PULLBACK_SIMD {
+        return hn::FirstN(tag, std::clamp<std::int64_t>(limit - at, 0, 16));
+      };
+      const auto kept = hn::AndNot(before(begin), before(end));
+      hn::Stream(hn::IfThenElseZero(kept, hn::LoadU(tag, source + at)), tag, target + at);
+      at += 16;
+    }
+  }
+  by_bytes(bytes);
+}
+
+void flush_streams() { hwy::FlushStream(); }
+
+}  // namespace pullback::cpu::PULLBACK_TARGET
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "cpu/simd/highway.h"
+
+// What the files of this folder provide for Target, which documents each.
+namespace pullback::cpu::PULLBACK_TARGET {
+
+/// T is a storage type.
+template <class T>
+const FormulaLoops& formula_loops_of(int formula);
+
+template <class Fold, class W>
+struct FoldLoopsOf {
+  static const FoldLoops kLoops;
+};
+
+void gather(const Patch& from, std::int64_t rows, std::int64_t columns, std::byte* to);
+void scatter(const std::byte* from, std::int64_t pitch, std::int64_t rows, std::int64_t columns,
+             const Patch& to);
+void stream_row(const std::byte* from, std::byte* to, std::int64_t bytes, std::int64_t begin,
+                std::int64_t end);
+void flush_streams();
+void widen(DType from, const std::byte* narrow, std::byte* wide, std::int64_t count);
+void narrow(DType to, const std::byte* wide, std::byte* narrow, std::int64_t count);
+
+void distances(const Context& ctx, const Distances& launch);
+void distances_grad(const Context& ctx, const DistancesGrad& launch);
+void nearest(const Context& ctx, const Nearest& launch);
+void nearest_grad(const Context& ctx, const NearestGrad& launch, std::byte* scratch);
+
+}  // namespace pullback::cpu::PULLBACK_TARGET

@@ -1,0 +1,147 @@
+#include "cpu/simd/entry_points.h"
+#include "cpu/simd/lanes.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::cpu::PULLBACK_TARGET {
+namespace {
+
+template <class Fold, class W>
+struct Folding {
+  using V = Vector<W>;
+  using Total = math::Total<Fold, V>;
+  static constexpr std::int64_t kLanes = V::kLanes;
+
+  static PULLBACK_SIMD V load_first(const W* from, std::int64_t count) {
+    return select(V::first(count), V::load(from), Fold::template identity<V>());
+  }
+
+  /// One level of a tree.
+  static PULLBACK_SIMD void combine_into(W* into, const W* from, std::int64_t count) {
+    std::int64_t at = 0;
+    for (; at + kLanes <= count; at += kLanes) {
+      Fold::combine(V::load(into + at), V::load(from + at)).store(into + at);
+    }
+    if (at < count)
+      Fold::combine(V::load(into + at), load_first(from + at, count - at)).store(into + at);
+  }
+
+  static PULLBACK_SIMD V row_to_vector(W* row, std::int64_t length) {
+    using B = Block<W>;
+    while (length > 4 * B::kLanes) {
+      const std::int64_t half = (length + 2 * kLanes - 1) / (2 * kLanes) * kLanes;
+      combine_into(row, row + half, length - half);
+      length = half;
+    }
+    V total = Fold::template identity<V>();
+    std::int64_t at = length & -B::kLanes;
+    if (at < length) {
+      std::int64_t rest = length & -kLanes;
+      total = load_first(row + rest, length - rest);
+      for (; rest > at; rest -= kLanes) total = Fold::combine(total, V::load(row + rest - kLanes));
+    }
+    if (at == 0) return total;
+    B blocks = B::load(row);
+    for (at -= B::kLanes; at > 0; at -= B::kLanes)
+      blocks = Fold::combine(blocks, B::load(row + at));
+    const V whole = condense<Fold>(blocks);
+    return length % B::kLanes == 0 ? whole : Fold::combine(whole, total);
+  }
+
+  /// Lane i of the result is the fold of vector i. Each level halves the vectors by adjacent pairs,
+  /// which costs a row about one step instead of one for each level.
+  static PULLBACK_SIMD V fold_each(V* vectors) {
+    HWY_UNROLL(4)
+    for (std::int64_t count = kLanes / 2; count > 0; count /= 2) {
+      HWY_UNROLL(8)
+      for (std::int64_t i = 0; i < count; ++i) {
+        const auto low = vectors[2 * i].v[0];
+        const auto high = vectors[2 * i + 1].v[0];
+        vectors[i] = Fold::combine(V(hn::ConcatEven(V::kTag, high, low)),
+                                   V(hn::ConcatOdd(V::kTag, high, low)));
+      }
+    }
+    return vectors[0];
+  }
+
+  template <int kLength>
+  static void fold_tuples(const W* values, std::int64_t rows, W* sums) {
+    for (std::int64_t row = 0; row < rows; row += kLanes, values += kLength * kLanes) {
+      V a, b, c, d;  // NOLINT(readability-isolate-declaration)
+      if constexpr (kLength == 2) {
+        hn::LoadInterleaved2(V::kTag, values, a.v[0], b.v[0]);
+      } else if constexpr (kLength == 3) {
+        hn::LoadInterleaved3(V::kTag, values, a.v[0], b.v[0], c.v[0]);
+        b = Fold::combine(b, c);
+      } else {
+        hn::LoadInterleaved4(V::kTag, values, a.v[0], b.v[0], c.v[0], d.v[0]);
+        a = Fold::combine(a, c);
+        b = Fold::combine(b, d);
+      }
+      Fold::combine(a, b).store(sums + row);
+    }
+  }
+
+  static void fold_each_row(std::byte* values, std::int64_t rows, std::int64_t length,
+                            std::byte* sums) {
+    W* row = reinterpret_cast<W*>(values);
+    W* out = reinterpret_cast<W*>(sums);
+    if (length == 2) return fold_tuples<2>(row, rows, out);
+    if (length == 3) return fold_tuples<3>(row, rows, out);
+    if (length == 4) return fold_tuples<4>(row, rows, out);
+    for (std::int64_t first = 0; first < rows; first += kLanes) {
+      V vectors[kLanes];
+      for (std::int64_t i = 0; i < kLanes; ++i, row += length) {
+        vectors[i] = first + i < rows ? row_to_vector(row, length) : V(0);
+      }
+      fold_each(vectors).store(out + first);
+    }
+  }
+
+  static void fold_rows_together(std::byte* values, std::int64_t rows, std::int64_t columns) {
+    W* matrix = reinterpret_cast<W*>(values);
+    for (; rows > 1; rows -= rows / 2) {
+      combine_into(matrix, matrix + (rows - rows / 2) * columns, rows / 2 * columns);
+    }
+  }
+
+  static PULLBACK_SIMD V load(const std::byte* data, std::int64_t at) {
+    return V::load(reinterpret_cast<const W*>(data) + at);
+  }
+
+  static void add_to_totals(std::byte* highs, std::byte* lows, const std::byte* terms,
+                            const std::byte* term_lows, std::int64_t count, bool first) {
+    for (std::int64_t at = 0; at < count; at += kLanes) {
+      const Total term{load(terms, at), term_lows != nullptr ? load(term_lows, at) : V(0)};
+      Total total = term;
+      if (!first) {
+        total = {load(highs, at), load(lows, at)};
+        term_lows != nullptr ? total.add(term) : total.add(term.high);
+      }
+      total.high.store(reinterpret_cast<W*>(highs) + at);
+      total.low.store(reinterpret_cast<W*>(lows) + at);
+    }
+  }
+
+  static void round_totals(std::byte* highs, const std::byte* lows, std::int64_t count) {
+    for (std::int64_t at = 0; at < count; at += kLanes) {
+      Total{load(highs, at), load(lows, at)}.value().store(reinterpret_cast<W*>(highs) + at);
+    }
+  }
+};
+
+}  // namespace
+
+template <class Fold, class W>
+const FoldLoops FoldLoopsOf<Fold, W>::kLoops{
+    Folding<Fold, W>::fold_each_row, Folding<Fold, W>::fold_rows_together,
+    Folding<Fold, W>::add_to_totals, Folding<Fold, W>::round_totals};
+
+template struct FoldLoopsOf<math::Sum, float>;
+template struct FoldLoopsOf<math::Sum, double>;
+template struct FoldLoopsOf<math::Sum, std::uint32_t>;
+template struct FoldLoopsOf<math::Sum, std::uint64_t>;
+template struct FoldLoopsOf<math::Max, float>;
+template struct FoldLoopsOf<math::Max, double>;
+
+}  // namespace pullback::cpu::PULLBACK_TARGET
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,125 @@
+#pragma once
+
+#include "cpu/simd/entry_points.h"
+#include "cpu/simd/storage.h"
+
+// The one loop of every formula: widen, apply, narrow.
+HWY_BEFORE_NAMESPACE();
+namespace pullback::cpu::PULLBACK_TARGET {
+
+/// An input, block by block. One that repeats is a block that the pointer does not move from, so
+/// the loop has no branch for it.
+template <class T>
+class Reader {
+ public:
+  static constexpr std::int64_t kBlock = Block<WideOf<T>>::kLanes;
+
+  PULLBACK_SIMD Reader(const std::byte* data, bool repeats, Buffer<0>& spare)
+      : next_(reinterpret_cast<const T*>(data)), step_(repeats ? 0 : kBlock) {
+    if (!repeats) return;
+    using Bits = hwy::UnsignedFromSize<sizeof(T)>;
+    Bits bits;
+    std::memcpy(&bits, data, sizeof bits);
+    const hn::ScalableTag<Bits> tag;
+    for (std::size_t i = 0; i < kBlock; i += hn::Lanes(tag)) {
+      hn::Store(hn::Set(tag, bits), tag, spare.as<Bits>() + i);
+    }
+    next_ = spare.as<T>();
+  }
+
+  PULLBACK_SIMD Block<WideOf<T>> read() {
+    const Block<WideOf<T>> block = load(next_);
+    next_ += step_;
+    return block;
+  }
+
+ private:
+  const T* next_;
+  std::int64_t step_;
+};
+
+template <class Fold, class W>
+PULLBACK_SIMD inline void gather_block(Block<W> values, Gather gather, W* to, std::int64_t at) {
+  if (gather == Gather::Condense) return condense<Fold>(values).store(to + std::uint64_t(at) / 4);
+  if (gather == Gather::Combine) values = Fold::combine(Block<W>::load(to + at), values);
+  values.store(to + at);
+}
+
+template <class F, class T, class Inputs = std::make_index_sequence<F::kInputs>,
+          class Outputs = std::make_index_sequence<F::kOutputs>>
+struct Loop;
+
+template <class F, class T, std::size_t... kIn, std::size_t... kOut>
+struct Loop<F, T, std::index_sequence<kIn...>, std::index_sequence<kOut...>> {
+  using W = WideOf<T>;
+  using V = Block<W>;
+  template <std::size_t kInput>
+  using ReaderOf = Reader<std::conditional_t<(kInput < F::kInputs - F::kWideInputs), T, W>>;
+
+  static void apply(const void* constants, const Streams& streams, std::int64_t count) {
+    std::array<Buffer<0>, F::kInputs> spare;
+    run(*static_cast<const math::Constants<W>*>(constants), streams, count,
+        ReaderOf<kIn>(streams.inputs[kIn], streams.repeats[kIn], spare[kIn])...);
+  }
+
+  /// `c` and `streams` are copies, which no store can be suspected of changing.
+  static PULLBACK_SIMD void run(const math::Constants<W> c, const Streams streams,
+                                std::int64_t count, ReaderOf<kIn>... inputs) {
+    for (std::int64_t at = 0; at < count; at += V::kLanes) {
+      const math::Values<V, F::kOutputs> results = F::apply(c, inputs.read()...);
+      (emit(results.at[kOut], streams.outputs[kOut], streams.folded == int{kOut}, streams, at),
+       ...);
+    }
+  }
+
+  static PULLBACK_SIMD void emit(V values, std::byte* output, bool folded, const Streams& streams,
+                                 std::int64_t at) {
+    if constexpr (F::kMayFold) {
+      if (folded || !F::kMayStore) {
+        return gather_block<typename F::Fold>(values, streams.gather, reinterpret_cast<W*>(output),
+                                              at);
+      }
+    }
+    if (output != nullptr) store(values, reinterpret_cast<T*>(output) + at, streams.bypass_cache);
+  }
+};
+
+template <class F, class W>
+bool finish(const void* constants, std::byte* totals, std::int64_t count) {
+  using V = Block<W>;
+  const auto c = *static_cast<const math::Constants<W>*>(constants);
+  W* values = reinterpret_cast<W*>(totals);
+  bool any_nan = false;
+  for (std::int64_t at = 0; at < count; at += V::kLanes) {
+    const V finished = F::finish(c, V::load(values + at));
+    finished.store(values + at);
+    any_nan |= any(is_nan(finished)) && any(is_nan(finished) & V::first(count - at));
+  }
+  return any_nan;
+}
+
+template <class F, class T>
+constexpr FormulaLoops loops_of() {
+  FormulaLoops loops{F::kInputs, F::kWideInputs};
+  if constexpr (F::kDomain == math::Domain::Numbers || std::is_floating_point_v<T> ||
+                (F::kDomain == math::Domain::Floats && !std::is_integral_v<T>)) {
+    loops.apply = Loop<F, T>::apply;
+    if constexpr (F::kMayFold) loops.fold = &FoldLoopsOf<typename F::Fold, WideOf<T>>::kLoops;
+    if constexpr (!F::kMayStore) loops.finish = finish<F, WideOf<T>>;
+  }
+  return loops;
+}
+
+template <class T, class... F>
+constexpr std::array<FormulaLoops, sizeof...(F)> table_of(math::List<F...> /*formulas*/) {
+  return {loops_of<F, T>()...};
+}
+
+template <class T>
+const FormulaLoops& formula_loops_of(int formula) {
+  static constexpr auto kTable = table_of<T>(math::Formulas());
+  return kTable[formula];
+}
+
+}  // namespace pullback::cpu::PULLBACK_TARGET
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,36 @@
+#pragma once
+
+// Each file in this folder is compiled once for each instruction set. CMake names Highway's target,
+// and ours as PULLBACK_TARGET. No compiler flag enables the instructions: only code between
+// HWY_BEFORE_NAMESPACE and HWY_AFTER_NAMESPACE may use them, so that no inline function which the
+// linker shares among targets does. Other headers, and this one first, go before that pair.
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+#include <utility>
+
+#include "cpu/target.h"
+#include "math/constants.h"
+
+// All of math/ is templates over the lane type, so each target gets instantiations of its own.
+HWY_BEFORE_NAMESPACE();
+#include "math/formulas.h"
+HWY_AFTER_NAMESPACE();
+
+/// For small functions and for lambdas. GCC does not apply its target pragma to friends either.
+#define PULLBACK_SIMD HWY_ATTR __attribute__((always_inline))
+
+namespace pullback::cpu::PULLBACK_TARGET {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+extern const Target kTarget;
+
+}  // namespace pullback::cpu::PULLBACK_TARGET

@@ -1,0 +1,139 @@
+#include "cpu/tile_runner.h"
+
+#include <cstring>
+
+namespace pullback::cpu {
+namespace {
+
+alignas(8) constexpr std::array<std::byte, 8> kZero{};
+
+Routes::Route route(const Tiling& tiling, const Operand& operand, DType dtype) {
+  Routes::Route route{tiling.walk(operand), dtype, static_cast<std::int64_t>(size_of(dtype))};
+  const Patch& patch = route.walk.first;
+  const bool spans_rows = tiling.short_rows && tiling.rows > 1;
+  route.repeats = patch.column_stride == 0 && (!spans_rows || patch.row_stride == 0);
+  const bool contiguous = patch.column_stride == route.size &&
+                          (!spans_rows || patch.row_stride == tiling.columns * route.size);
+  route.staged = operand.dtype != dtype || !(contiguous || route.repeats);
+  return route;
+}
+
+}  // namespace
+
+Routes::Routes(const Target& target, const Sweep& sweep, const Tiling& tiling, bool streams)
+    : target(target),
+      tiling(tiling),
+      loops(target.formula_loops(sweep.formula, sweep.dtype)),
+      folded(sweep.folded),
+      lane_bytes(static_cast<std::int64_t>(size_of(lane_type(sweep.dtype)))),
+      block(4 * target.vector_bytes / lane_bytes),
+      streams(streams) {
+  const DType lanes = lane_type(sweep.dtype);
+  for (int i = 0; i < loops.inputs; ++i) {
+    const bool wide = i >= loops.inputs - loops.wide_inputs;
+    if (sweep.inputs[i]) inputs[i] = route(tiling, sweep.inputs[i], wide ? lanes : sweep.dtype);
+  }
+  for (int i = 0; i < kMaxOutputs; ++i) {
+    if (sweep.outputs[i])
+      outputs[i] = route(tiling, sweep.outputs[i], i == folded ? lanes : sweep.dtype);
+  }
+
+  if (lanes == DType::Float32) constants_ = math::constants_for<float>(sweep.parameters);
+  if (lanes == DType::Float64) constants_ = math::constants_for<double>(sweep.parameters);
+  if (lanes == DType::Int32) constants_ = math::constants_for<std::uint32_t>(sweep.parameters);
+  if (lanes == DType::Int64) constants_ = math::constants_for<std::uint64_t>(sweep.parameters);
+}
+
+void TileRunner::run(const Odometer& tile, Folder* folder) {
+  const Tiling& tiling = routes_.tiling;
+  const std::int64_t rows = tiling.rows_at(tile);
+  const std::int64_t columns = tiling.columns_at(tile);
+  Streams streams{.folded = routes_.folded};
+  std::array<std::int64_t, kMaxInputs> input_pitches{};
+  std::array<std::int64_t, kMaxOutputs> output_pitches{};
+
+  for (int i = 0; i < routes_.loops.inputs; ++i) {
+    const Routes::Route& input = routes_.inputs[i];
+    streams.inputs[i] = kZero.data();
+    streams.repeats[i] = input.size == 0 || input.repeats;
+    if (input.size == 0) continue;
+    Patch patch = input.walk.at(tile);
+    if (input.staged) {
+      const std::int64_t width = input.repeats ? 1 : columns;
+      patch = {input_stages_[i].load(routes_.target, patch, rows, width, input.dtype),
+               width * input.size};
+    }
+    streams.inputs[i] = patch.data;
+    input_pitches[i] = patch.row_stride;
+  }
+
+  for (int i = 0; i < kMaxOutputs; ++i) {
+    const Routes::Route& output = routes_.outputs[i];
+    if (i == routes_.folded) {
+      const Folder::Slot slot = folder->slot_for(rows, columns);
+      streams.outputs[i] = slot.data;
+      output_pitches[i] = slot.pitch;
+      streams.gather = slot.gather;
+    } else if (output.size != 0) {
+      streams.outputs[i] = output.staged ? output_buffers_[i].data() : output.walk.at(tile).data;
+      output_pitches[i] = output.staged ? columns * output.size : output.walk.first.row_stride;
+    }
+  }
+
+  const std::int64_t runs = tiling.short_rows ? 1 : rows;
+  for (std::int64_t run = 0; run < runs; ++run) {
+    if (run > 0) {
+      for (int i = 0; i < kMaxInputs; ++i) streams.inputs[i] += input_pitches[i];
+      for (int i = 0; i < kMaxOutputs; ++i) streams.outputs[i] += output_pitches[i];
+    }
+    run_loop(streams, tiling.short_rows ? rows * columns : columns);
+  }
+
+  for (int i = 0; i < kMaxOutputs; ++i) {
+    const Routes::Route& output = routes_.outputs[i];
+    if (!output.staged || i == routes_.folded) continue;
+    store_tile(routes_.target, output_buffers_[i].data(), output.dtype, rows, columns,
+               output.walk.at(tile));
+  }
+}
+
+void TileRunner::run_loop(Streams& streams, std::int64_t count) {
+  streams.bypass_cache = routes_.streams;
+  for (int i = 0; routes_.streams && i < kMaxOutputs; ++i) {
+    const bool aligned = reinterpret_cast<std::uintptr_t>(streams.outputs[i]) % 16 == 0;
+    if (i != routes_.folded) streams.bypass_cache &= aligned && !routes_.outputs[i].staged;
+  }
+  const std::int64_t whole = count & -routes_.block;
+  if (whole > 0) routes_.loops.apply(constants_, streams, whole);
+  if (whole < count) run_partial_block(streams, whole, count - whole);
+}
+
+/// The end of a run is copied out to a whole block, so that it meets the very same instructions.
+void TileRunner::run_partial_block(const Streams& streams, std::int64_t done, std::int64_t count) {
+  Streams block = streams;
+  block.bypass_cache = false;
+  for (int i = 0; i < routes_.loops.inputs; ++i) {
+    if (streams.repeats[i]) continue;
+    const std::int64_t size = routes_.inputs[i].size;
+    std::memcpy(partial_blocks_[i].data(), streams.inputs[i] + done * size, count * size);
+    block.inputs[i] = partial_blocks_[i].data();
+  }
+
+  std::array<std::byte*, kMaxOutputs> ends{};
+  for (int i = 0; i < kMaxOutputs; ++i) {
+    if (streams.outputs[i] == nullptr) continue;
+    const std::int64_t size = routes_.outputs[i].size;
+    const Gather gather = i == streams.folded ? streams.gather : Gather::Write;
+    ends[i] = streams.outputs[i] + (gather == Gather::Condense ? done / 4 : done) * size;
+    block.outputs[i] = partial_blocks_[kMaxInputs + i].data();
+    if (gather == Gather::Combine) std::memcpy(block.outputs[i], ends[i], count * size);
+    if (gather == Gather::Condense) block.gather = Gather::Write;
+  }
+
+  routes_.loops.apply(constants_, block, routes_.block);
+  for (int i = 0; i < kMaxOutputs; ++i) {
+    if (ends[i] != nullptr) std::memcpy(ends[i], block.outputs[i], count * routes_.outputs[i].size);
+  }
+}
+
+}  // namespace pullback::cpu

@@ -1,0 +1,97 @@
+#include "cpu/tiling.h"
+
+#include <bit>
+#include <cstdlib>
+
+#include "plan/axes.h"
+
+namespace pullback::cpu {
+namespace {
+
+constexpr std::int64_t kLongRow = 256;
+
+/// A transposed operand is read in pieces of this many elements.
+constexpr std::int64_t kTransposedRun = 32;
+
+/// The axis along which an operand is contiguous that is not so along the last, or -1.
+int transposed_axis(const Shape& extents, std::span<const Operand* const> operands) {
+  for (const Operand* operand : operands) {
+    if (!*operand || std::abs(operand->strides.back()) <= 1) continue;
+    for (int axis = 0; axis < extents.size() - 1; ++axis) {
+      if (operand->strides[axis] == 1 && extents[axis] > 4) return axis;
+    }
+  }
+  return -1;
+}
+
+/// The axis before the last, unless the two make a tiny matrix and there are many of those.
+int natural_row_axis(const Shape& extents) {
+  int best = extents.size() - 2;
+  for (int axis = best - 1; axis >= 0 && extents[best] * extents.back() < kLongRow; --axis) {
+    if (extents[axis] > extents[best]) best = axis;
+  }
+  return best;
+}
+
+}  // namespace
+
+Tiling::Tiling(const Shape& extents, std::span<const Operand* const> operands,
+               std::int64_t element_bytes, const Operand* folded)
+    : column_axis_(extents.size() - 1), all_columns_(extents.back()) {
+  const std::int64_t capacity = kTileBytes / element_bytes;
+  const int transposed = transposed_axis(extents, operands);
+  row_axis_ = transposed >= 0 ? transposed : natural_row_axis(extents);
+  if (row_axis_ >= 0) all_rows_ = extents[row_axis_];
+
+  short_rows = all_columns_ < kLongRow;
+  const std::int64_t fewest_rows = transposed >= 0 ? std::min(all_rows_, kTransposedRun) : 1;
+  columns =
+      std::min(all_columns_, capacity / std::int64_t(std::bit_ceil(std::uint64_t(fewest_rows))));
+  // Short rows are nearly always staged, and then more buffers have to share the cache. In eights,
+  // they keep the alignment that streaming needs.
+  rows =
+      std::max<std::int64_t>((short_rows && transposed < 0 ? capacity / 2 : capacity) / columns, 1);
+  if (short_rows && rows > 8) rows -= rows % (rows > 64 ? 64 : 8);
+  rows = std::min(rows, all_rows_);
+
+  const auto folds = [&](int axis) { return folded != nullptr && folded->strides[axis] == 0; };
+  folds_rows = row_axis_ >= 0 && folds(row_axis_);
+  folds_columns = folds(column_axis_);
+  for (const bool folding : {false, true}) {
+    for (int axis = 0; axis < extents.size(); ++axis) {
+      if (folds(axis) != folding) continue;
+      if (axis == row_axis_) row_place_ = grid.size();
+      if (axis == column_axis_) column_place_ = grid.size();
+      const std::int64_t step = axis == row_axis_ ? rows : axis == column_axis_ ? columns : 1;
+      grid.push_back(divide_up(extents[axis], step));
+      grid_axes_.push_back(axis);
+      (folding ? tiles_per_group : groups) *= grid.back();
+    }
+  }
+}
+
+Tiling::Walk Tiling::walk(const Operand& operand, std::int64_t unit) const {
+  Walk walk{{operand.data, row_axis_ < 0 ? 0 : operand.strides[row_axis_] * unit,
+             operand.strides[column_axis_] * unit, operand.dtype},
+            {}};
+  for (const std::int64_t axis : grid_axes_) {
+    const std::int64_t step = axis == row_axis_ ? rows : axis == column_axis_ ? columns : 1;
+    walk.grid_strides.push_back(operand.strides[static_cast<int>(axis)] * step * unit);
+  }
+  return walk;
+}
+
+bool worth_streaming(const Shape& extents, std::span<const Operand* const> operands) {
+  std::int64_t total = 0;
+  for (const Operand* operand : operands) {
+    if (!*operand) continue;
+    std::int64_t bytes = operand->element_bytes();
+    for (int axis = 0; axis < extents.size(); ++axis) {
+      if (operand->strides[axis] != 0) bytes *= extents[axis];
+    }
+    total += bytes;
+  }
+  return total >= kStreamingBytes;
+}
+
+}  // namespace pullback::cpu

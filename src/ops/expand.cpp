@@ -1,0 +1,76 @@
+#include "pullback/expand.h"
+
+#include "ops/views.h"
+
+namespace pullback {
+namespace {
+
+void check_expands(const Call& call, const Shape& from, const Shape& to, const char* target) {
+  const int added = to.size() - from.size();
+  bool expands = added >= 0;
+  for (int axis = 0; expands && axis < from.size(); ++axis) {
+    expands = from[axis] == 1 || from[axis] == to[added + axis];
+  }
+  if (!expands) {
+    call.refuse("x must expand to ", target, " by new leading axes and its extents of 1, got ",
+                from, " and ", to);
+  }
+}
+
+void expand_to(Call& call, const Tensor& x, const Shape& shape, Tensor* out) {
+  const std::int64_t size = call.named([&] { return element_count(shape); });
+  call.move(x, call.output("out", out, shape, x.dtype(), size));
+  call.finish();
+}
+
+void sum_to_shape(const Context& ctx, const char* op, const Tensor& x, const Tensor& grad,
+                  Tensor* dx) {
+  Call call(ctx, op);
+  call.use_shape("x", x);
+  const DType dtype = call.read("grad", grad, Accepts::AllButBool);
+  check_expands(call, x.shape(), grad.shape(), "the shape of grad");
+  sum_down(call, grad, call.output("dx", dx, x.shape(), dtype, grad.size()));
+  call.finish();
+}
+
+}  // namespace
+
+void expand(const Context& ctx, const Tensor& x, const Shape& shape, Tensor* out) {
+  Call call(ctx, "expand");
+  call.read("x", x, Accepts::All);
+  Shape resolved = shape;
+  const int added = shape.size() - x.rank();
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] != -1) continue;
+    if (axis < added) call.refuse("shape may have -1 only on an axis that x has, got ", shape);
+    resolved[axis] = x.shape()[axis - added];
+  }
+  check_expands(call, x.shape(), resolved, "shape");
+  expand_to(call, x, resolved, out);
+}
+
+void expand_as(const Context& ctx, const Tensor& x, const Tensor& y, Tensor* out) {
+  Call call(ctx, "expand_as");
+  call.read("x", x, Accepts::All);
+  call.use_shape("y", y);
+  check_expands(call, x.shape(), y.shape(), "the shape of y");
+  expand_to(call, x, y.shape(), out);
+}
+
+Tensor expand(const Context& ctx, const Tensor& x, const Shape& shape) {
+  return returned([&](Tensor* out) { expand(ctx, x, shape, out); });
+}
+Tensor expand_as(const Context& ctx, const Tensor& x, const Tensor& y) {
+  return returned([&](Tensor* out) { expand_as(ctx, x, y, out); });
+}
+
+void expand_grad(const Context& ctx, const ExpandSaved& saved, const Tensor& grad,
+                 const Gradient& out) {
+  sum_to_shape(ctx, "expand_grad", saved.x, grad, out.dx);
+}
+void expand_as_grad(const Context& ctx, const ExpandSaved& saved, const Tensor& grad,
+                    const Gradient& out) {
+  sum_to_shape(ctx, "expand_as_grad", saved.x, grad, out.dx);
+}
+
+}  // namespace pullback

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <optional>
+
+#include "ops/pair_loops.h"
+#include "ops/views.h"
+
+namespace pullback {
+
+/// Which of math::Norms computes the p-norm. Refuses NaN.
+int norm_for(const Call& call, double p);
+
+/// The dtype of a norm's result.
+DType norm_dtype(const Call& call, DType input, std::optional<DType> asked);
+
+/// The launches for a norm of x - y and for its gradients. For p_norm, y is undefined. Every other
+/// tensor has the shape of the result or of an input, give or take axes of extent 1.
+class NormJob {
+ public:
+  NormJob(Call& call, const Tensor& x, const Tensor& y, const Shape& shape, double p,
+          const Axes& axes, bool keepdim);
+
+  const Shape& result_shape() const { return reduced_.result; }
+  std::int64_t size() const { return size_; }
+
+  /// Declares the backward's `grad` and optional `result` to the call.
+  void read_grad_and_result(const Tensor& grad, const Tensor& result) const;
+
+  void forward(const Tensor& out) const;
+  void backward(const Tensor& grad, const Tensor& result, const Tensor& dx, const Tensor& dy) const;
+
+ private:
+  Work fold(int formula) const;
+  Tensor wide_scratch() const;
+  void rescale_where_nan(const Tensor& norm, const std::int32_t* any_nan) const;
+  Tensor shared_among_ties(const Tensor& grad, const Tensor& norm) const;
+
+  Call& call_;
+  Shape shape_;
+  std::int64_t size_;
+  Tensor x_;
+  Tensor y_;
+  int norm_;
+  Reduced reduced_;
+  math::Parameters parameters_;
+  std::optional<PairLoops> pair_loops_;
+};
+
+}  // namespace pullback

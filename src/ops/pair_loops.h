@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+
+#include "ops/call.h"
+
+namespace pullback {
+
+/// A dist that compares every point of x with every point of y, as with shapes (n, 1, d) and
+/// (1, m, d). That is bound by arithmetic, and has loops that are tiled like a matrix product.
+/// All tensors here have the rank of the broadcast shape.
+class PairLoops {
+ public:
+  /// Nothing if the shapes are of another kind, or there are too few points to fill a tile.
+  static std::optional<PairLoops> find(const Tensor& x, const Tensor& y, const Shape& shape,
+                                       const Shape& kept, int norm,
+                                       const math::Parameters& parameters);
+
+  /// With x and y exchanged, which turns dy into dx.
+  PairLoops swapped() const;
+
+  void distances(Call& call, const Tensor& out, const Tensor& ties_with = {}) const;
+
+  /// False, with nothing launched, if dx is not wanted or would need too much scratch memory.
+  bool gradient(Call& call, const Tensor& norm, const Tensor& g, const Tensor& dx) const;
+
+ private:
+  /// The batch axes of the tensor, then these two.
+  Tensor arranged(const Tensor& tensor, int rows, int columns) const;
+  Operand operand(const Tensor& tensor, int rows, int columns) const;
+
+  Pairs pairs_;
+  Dims batch_axes_;
+  int n_axis_ = -1;
+  int m_axis_ = -1;
+  int d_axis_ = -1;
+};
+
+}  // namespace pullback

@@ -1,0 +1,158 @@
+#include "pullback/pairwise.h"
+
+#include "ops/norm_job.h"
+#include "plan/axes.h"
+#include "plan/odometer.h"
+
+namespace pullback {
+namespace {
+
+Shape batch_of(const Tensor& points) {
+  Shape shape = points.shape();
+  shape.erase(shape.size() - 1);
+  shape.erase(shape.size() - 1);
+  return shape;
+}
+
+Shape appended(Shape shape, std::initializer_list<std::int64_t> extents) {
+  for (const std::int64_t extent : extents) shape.push_back(extent);
+  return shape;
+}
+
+/// Checks two sets of points. The norm is left for the caller to fill in.
+Pairs read_points(Call& call, const Tensor& x1, const Tensor& x2) {
+  call.read("x1", x1, Accepts::Floats);
+  call.read("x2", x2, Accepts::Floats);
+  if (x1.rank() < 2 || x2.rank() < 2 || x1.shape().back() != x2.shape().back()) {
+    call.refuse("x1 and x2 must have shapes (..., n, d) and (..., m, d), got ", x1.shape(), " and ",
+                x2.shape());
+  }
+  const Shape batch = call.broadcast(batch_of(x1), batch_of(x2), "the leading axes of x1 and x2");
+  return {.dtype = x1.dtype(),
+          .batch = batch,
+          .n = x1.shape()[x1.rank() - 2],
+          .m = x2.shape()[x2.rank() - 2],
+          .d = x1.shape().back(),
+          .a = operand_of(x1, batch.size() + 2),
+          .b = operand_of(x2, batch.size() + 2)};
+}
+
+Tensor as_rows(const Tensor& points) { return points.defined() ? points.unsqueeze(-2) : points; }
+Tensor as_columns(const Tensor& points) { return points.defined() ? points.unsqueeze(-3) : points; }
+
+/// cdist is the dist of (..., n, 1, d) and (..., 1, m, d) over the last axis.
+NormJob read_cdist(Call& call, const Tensor& x1, const Tensor& x2, double p) {
+  const Pairs pairs = read_points(call, x1, x2);
+  const Shape shape = appended(pairs.batch, {pairs.n, pairs.m, pairs.d});
+  call.named([&] { return element_count(shape); });
+  return {call, as_rows(x1), as_columns(x2), shape, p, -1, /*keepdim=*/false};
+}
+
+Pairs read_nearest(Call& call, const Tensor& x1, const Tensor& x2, double p) {
+  Pairs pairs = read_points(call, x1, x2);
+  if (!(p > 0)) call.refuse("p must be above 0, got ", Scalar(p));
+  pairs.norm = norm_for(call, p);
+  pairs.parameters = {.p = p, .terms = pairs.d};
+  return pairs;
+}
+
+void check_k(const Call& call, const char* name, std::int64_t k, std::int64_t m) {
+  if (k < 1 || k > std::min(m, kMaxNeighbours)) {
+    call.refuse(name, " must be at least 1, and at most ", kMaxNeighbours, " and the ", m,
+                " rows of x2, got ", k);
+  }
+}
+
+void check_row_numbers(const Call& call, const Tensor& indices, std::int64_t m) {
+  if (call.context().device() != Device::cpu() || indices.size() == 0) return;
+  Shape extents = indices.shape();
+  Operand rows = operand_of(indices, indices.rank());
+  simplify_axes(extents, std::array{&rows});
+  const std::int64_t length = std::exchange(extents.back(), 1);
+  for (Odometer at(extents); !at.done(); at.advance()) {
+    const auto* row = indices.data<const std::int64_t>() + at.offset(rows.strides);
+    for (std::int64_t i = 0; i < length; ++i, row += rows.strides.back()) {
+      if (*row < 0 || *row >= m) {
+        call.refuse("indices must be row numbers of x2, from 0 to ", m - 1, ", got ", *row);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void cdist(const Context& ctx, const Tensor& x1, const Tensor& x2, const CdistOptions& options,
+           Tensor* out) {
+  Call call(ctx, "cdist");
+  const NormJob job = read_cdist(call, x1, x2, options.p);
+  const DType dtype = norm_dtype(call, x1.dtype(), options.dtype);
+  job.forward(call.output("out", out, job.result_shape(), dtype));
+  call.finish();
+}
+
+Tensor cdist(const Context& ctx, const Tensor& x1, const Tensor& x2, const CdistOptions& options) {
+  return returned([&](Tensor* out) { cdist(ctx, x1, x2, options, out); });
+}
+
+void cdist_grad(const Context& ctx, const CdistSaved& saved, const Tensor& grad,
+                const CdistOptions& options, const PairwiseGradients& out) {
+  Call call(ctx, "cdist_grad");
+  const auto& [x1, x2, result] = saved;
+  const NormJob job = read_cdist(call, x1, x2, options.p);
+  job.read_grad_and_result(grad, result);
+  const Tensor& dx1 = call.output("dx1", out.dx1, x1.shape(), x1.dtype());
+  const Tensor& dx2 = call.output("dx2", out.dx2, x2.shape(), x2.dtype());
+  job.backward(grad, result, as_rows(dx1), as_columns(dx2));
+  call.finish();
+}
+
+void nearest(const Context& ctx, const Tensor& x1, const Tensor& x2, const NearestOptions& options,
+             const NearestOutputs& out) {
+  Call call(ctx, "nearest");
+  const Pairs pairs = read_nearest(call, x1, x2, options.p);
+  check_k(call, "k", options.k, pairs.m);
+  const Shape shape = appended(pairs.batch, {pairs.n, options.k});
+  const Tensor& distances = call.output("distances", out.distances, shape, pairs.dtype);
+  const Tensor& indices = call.output("indices", out.indices, shape, DType::Int64);
+  if (distances.size() > 0 || indices.size() > 0) {
+    call.add_launch(Nearest{pairs, options.k, operand_of(distances, shape.size()),
+                            operand_of(indices, shape.size())});
+  }
+  call.finish();
+}
+
+Neighbours nearest(const Context& ctx, const Tensor& x1, const Tensor& x2,
+                   const NearestOptions& options) {
+  Neighbours found;
+  nearest(ctx, x1, x2, options, {&found.distances, &found.indices});
+  return found;
+}
+
+void nearest_grad(const Context& ctx, const NearestSaved& saved, const Tensor& grad,
+                  const NearestOptions& options, const PairwiseGradients& out) {
+  Call call(ctx, "nearest_grad");
+  const auto& [x1, x2, indices] = saved;
+  const Pairs pairs = read_nearest(call, x1, x2, options.p);
+  call.read_indices("indices", indices);
+  const std::int64_t k = indices.rank() > 0 ? indices.shape().back() : 1;
+  const Shape shape = appended(pairs.batch, {pairs.n, k});
+  call.expect_shape("indices", indices, shape);
+  check_k(call, "k, the last axis of indices,", k, pairs.m);
+  call.read_wide_or_same("grad", grad);
+  call.expect_shape("grad", grad, shape);
+  check_row_numbers(call, indices, pairs.m);
+
+  const Tensor& dx1 = call.output("dx1", out.dx1, x1.shape(), pairs.dtype);
+  const Tensor& dx2 = call.output("dx2", out.dx2, x2.shape(), pairs.dtype);
+  if (indices.size() == 0) {
+    call.fill(dx1);
+    call.fill(dx2);
+  } else if (dx1.size() > 0 || dx2.size() > 0) {
+    const int rank = shape.size();
+    call.add_launch(NearestGrad{pairs, k, operand_of(indices, rank), operand_of(grad, rank),
+                                operand_of(dx1, rank), operand_of(dx2, rank)});
+  }
+  call.finish();
+}
+
+}  // namespace pullback
