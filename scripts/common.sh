@@ -51,3 +51,18 @@ need_toolchain() {
   fi
   export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(getconf _NPROCESSORS_ONLN)}
 }
+
+# Builds the Python package for the CPU and installs it into .venv, with these extras.
+need_pullback() {
+  need_toolchain
+  need_python "$@"
+  say "Building pullback and installing it into .venv (the first build takes a few minutes)"
+  "$python" -m pip install --quiet --disable-pip-version-check --no-build-isolation --no-deps . \
+    -Cbuild-dir=build/wheel -Ccmake.define.PULLBACK_CUDA=OFF
+}
+
+# What the C++ tests and benchmarks need.
+need_test_libraries() {
+  need_toolchain
+  need_packages libgtest-dev libbenchmark-dev nlohmann-json3-dev
+}

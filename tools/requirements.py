@@ -8,5 +8,6 @@ if __name__ == "__main__":
     settings = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
     extras = settings["project"]["optional-dependencies"]
     requirements = settings["build-system"]["requires"] + settings["project"]["dependencies"]
+    requirements += settings["tool"]["scikit-build"]["build"]["requires"]
     requirements += [requirement for name in sys.argv[1:] for requirement in extras[name]]
     print("\n".join(dict.fromkeys(requirements)))

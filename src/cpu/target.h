@@ -17,7 +17,7 @@ inline constexpr std::int64_t kLargestBlockBytes = 256;
 
 template <std::size_t kBytes>
 struct alignas(64) Buffer {
-  Buffer() {}  // NOLINT(modernize-use-equals-default): never zeroed, not even by `{}`.
+  Buffer() {}  // Never zeroed, not even by `{}`.
 
   std::byte* data() { return bytes.data(); }
   template <class T>

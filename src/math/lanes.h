@@ -59,7 +59,7 @@ struct Format {
 
 template <class V, int kCount>
 struct Values {
-  V at[kCount];  // NOLINT(modernize-avoid-c-arrays): std::array's members are not device code.
+  V at[kCount];  // std::array's members are not device code.
 };
 
 template <class V>

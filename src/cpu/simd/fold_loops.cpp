@@ -66,7 +66,7 @@ struct Folding {
   template <int kLength>
   static void fold_tuples(const W* values, std::int64_t rows, W* sums) {
     for (std::int64_t row = 0; row < rows; row += kLanes, values += kLength * kLanes) {
-      V a, b, c, d;  // NOLINT(readability-isolate-declaration)
+      V a, b, c, d;
       if constexpr (kLength == 2) {
         hn::LoadInterleaved2(V::kTag, values, a.v[0], b.v[0]);
       } else if constexpr (kLength == 3) {
