@@ -18,7 +18,8 @@ struct PowerOfTwo {
 
   PULLBACK_MATH V minus_exponent() const { return kRounder - rounded; }
   PULLBACK_MATH V value() const {
-    return from_bits(shift_left<Format<V>::kMantissaBits>(to_bits(rounded)));
+    constexpr int kBits = Format<V>::kMantissaBits;
+    return from_bits(shift_left<kBits>(to_bits(rounded)));
   }
 };
 

@@ -186,8 +186,9 @@ struct Pull {
   static PULLBACK_MATH Pull prepare(const ConstantsOf<V>& c, V norm, V g) {
     if constexpr (Norm::kPolynomial) {
       // The reciprocal of a huge norm would be subnormal, so a factor of it moves into the gain.
+      // That of a subnormal one would overflow, so it counts as 0.
       const auto huge = 1 / Format<V>::kSmallest < norm;
-      return {zero_where(norm == 0, select(huge, V(4), V(1)) / norm),
+      return {zero_where(norm < Format<V>::kSmallest, select(huge, V(4), V(1)) / norm),
               select(huge, g * Norm::slope(c, V(0.25)), g)};
     } else {
       return {norm, g};
