@@ -1,0 +1,81 @@
+"""One-pass forward and backward kernels for memory-bound deep-learning ops.
+
+These functions take NumPy arrays and anything that speaks DLPack, and have no autograd. For that,
+import `pullback.torch`, `pullback.jax` or `pullback.paddle`.
+"""
+
+from pullback import _core
+from pullback._activations import (
+    fused_elemwise_activation,
+    fused_elemwise_activation_grad,
+    swiglu,
+    swiglu_grad,
+)
+from pullback._basic import add, copy, full, scale, subtract, sum
+from pullback._core import Shape
+from pullback._layout import (
+    expand,
+    expand_as,
+    expand_as_grad,
+    expand_grad,
+    tril,
+    tril_grad,
+    triu,
+    triu_grad,
+)
+from pullback._norms import (
+    cdist,
+    cdist_grad,
+    dist,
+    dist_grad,
+    nearest,
+    nearest_grad,
+    p_norm,
+    p_norm_grad,
+)
+from pullback._settings import (
+    get_num_threads,
+    gpu_count,
+    instruction_set,
+    kernels,
+    release_cached_memory,
+    set_num_threads,
+)
+
+__version__: str = _core.version
+
+__all__ = [
+    "Shape",
+    "add",
+    "cdist",
+    "cdist_grad",
+    "copy",
+    "dist",
+    "dist_grad",
+    "expand",
+    "expand_as",
+    "expand_as_grad",
+    "expand_grad",
+    "full",
+    "fused_elemwise_activation",
+    "fused_elemwise_activation_grad",
+    "get_num_threads",
+    "gpu_count",
+    "instruction_set",
+    "kernels",
+    "nearest",
+    "nearest_grad",
+    "p_norm",
+    "p_norm_grad",
+    "release_cached_memory",
+    "scale",
+    "set_num_threads",
+    "subtract",
+    "sum",
+    "swiglu",
+    "swiglu_grad",
+    "tril",
+    "tril_grad",
+    "triu",
+    "triu_grad",
+]

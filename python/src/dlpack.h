@@ -1,0 +1,37 @@
+// The arrays of any library that speaks DLPack.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "library.h"
+
+struct DLPackExchangeAPI;
+
+namespace pullback::python {
+
+/// Uses DLPack's C exchange API where the array's type has it, and `__dlpack__` elsewhere.
+class DlpackLibrary : public Library {
+ public:
+  explicit DlpackLibrary(nb::handle type);
+
+  std::optional<Tensor> view(const Argument& array, Queue& queue) const override;
+  nb::object wrap(const Tensor& tensor, nb::handle sibling, Queue& queue) const override;
+  std::shared_ptr<Allocator> allocator(Device device) const override;
+
+ protected:
+  [[noreturn]] static void refuse_tracked(const Argument& array, std::string_view framework);
+
+  /// The module that has `from_dlpack`, or null.
+  virtual nb::object array_namespace(nb::handle sibling) const;
+
+ private:
+  std::optional<Tensor> exchange(const Argument& array, Queue& queue) const;
+
+  const DLPackExchangeAPI* api_ = nullptr;
+};
+
+/// A Python object that shares the ownership of the tensor's memory.
+nb::capsule keep_alive(const Tensor& tensor);
+
+}  // namespace pullback::python

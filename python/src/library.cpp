@@ -1,0 +1,103 @@
+#include "library.h"
+
+#include <sys/mman.h>
+
+#include <unordered_map>
+
+#include "dlpack.h"
+#include "numpy.h"
+#include "torch.h"
+
+namespace pullback::python {
+namespace {
+
+/// Shapes and dtypes with no data, on which the frameworks' tracers run an op's checks.
+class AbstractLibrary final : public Library {
+ public:
+  std::optional<Tensor> view(const Argument& array, Queue& /*queue*/) const override {
+    return nb::cast<Tensor>(array.value);
+  }
+  nb::object wrap(const Tensor& tensor, nb::handle /*sibling*/, Queue& /*queue*/) const override {
+    return nb::cast(tensor, nb::rv_policy::copy);
+  }
+};
+
+class JaxLibrary final : public DlpackLibrary {
+ public:
+  using DlpackLibrary::DlpackLibrary;
+
+  void check_untracked(const Argument& array) const override {
+    if (derives_from(array.value.type(), "jax.core", "Tracer")) refuse_tracked(array, "jax");
+  }
+  bool is_read_only(nb::handle /*array*/) const override { return true; }
+
+  std::pair<nb::object, Tensor> empty(const Argument& result, const Tensor& layout,
+                                      Device /*device*/, Queue& /*queue*/) const override {
+    const nb::object dtype = numpy_dtype(layout.dtype());
+    if (!nb::module_::import_("jax.dtypes").attr("canonicalize_dtype")(dtype).equal(dtype)) {
+      result.refuse(ErrorCode::InvalidType, "would be " + std::string(name(layout.dtype())) +
+                                                ", which JAX narrows unless jax_enable_x64 is set");
+    }
+    return {};
+  }
+};
+
+class PaddleLibrary final : public DlpackLibrary {
+ public:
+  using DlpackLibrary::DlpackLibrary;
+
+  void check_untracked(const Argument& array) const override {
+    if (array.value.attr("stop_gradient").is(Py_False)) refuse_tracked(array, "paddle");
+  }
+  void mark_written(nb::handle array) const override { array.attr("_bump_inplace_version")(); }
+
+ private:
+  nb::object array_namespace(nb::handle /*sibling*/) const override {
+    return nb::module_::import_("paddle");
+  }
+};
+
+std::unique_ptr<Library> make_library(nb::handle type) {
+  if (type.is(nb::type<Tensor>())) return std::make_unique<AbstractLibrary>();
+  if (derives_from(type, "torch", "Tensor")) return make_torch_library(type);
+  if (derives_from(type, "paddle", "Tensor")) return std::make_unique<PaddleLibrary>(type);
+  if (derives_from(type, "jax", "Array") || derives_from(type, "jax.core", "Tracer")) {
+    return std::make_unique<JaxLibrary>(type);
+  }
+  return nb::hasattr(type, "__dlpack__") ? std::make_unique<DlpackLibrary>(type) : nullptr;
+}
+
+}  // namespace
+
+void ask_for_huge_pages([[maybe_unused]] const Tensor& dense) {
+#ifdef MADV_HUGEPAGE
+  if (dense.device() != Device::cpu()) return;
+  constexpr std::size_t kHugePage = std::size_t{2} << 20;
+  void* data = dense.raw_data();
+  std::size_t bytes = static_cast<std::size_t>(dense.size()) * size_of(dense.dtype());
+  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, data, bytes) != nullptr) {
+    madvise(data, bytes - bytes % kHugePage, MADV_HUGEPAGE);
+  }
+#endif
+}
+
+bool derives_from(nb::handle type, const char* module, const char* name) {
+  const nb::handle loaded = PyDict_GetItemString(PyImport_GetModuleDict(), module);
+  if (!loaded.is_valid() || !nb::hasattr(loaded, name)) return false;
+  return nb::issubclass(type, loaded.attr(name));
+}
+
+const Library* library_of(nb::handle value) {
+  if (is_numpy(value)) return &numpy_library();
+  // Guarded by the GIL, and never destroyed, since it would outlive the interpreter.
+  static auto& known = *new std::unordered_map<PyObject*, std::unique_ptr<Library>>();
+  const nb::handle type = value.type();
+  auto entry = known.find(type.ptr());
+  if (entry == known.end()) {
+    std::unique_ptr<Library> library = make_library(type);
+    entry = known.emplace(type.inc_ref().ptr(), std::move(library)).first;
+  }
+  return entry->second.get();
+}
+
+}  // namespace pullback::python

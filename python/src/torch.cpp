@@ -1,0 +1,125 @@
+#include "torch.h"
+
+#include <dlfcn.h>
+#include <nanobind/stl/string.h>
+
+#include <array>
+#include <map>
+
+#include "dlpack.h"
+
+namespace pullback::python {
+namespace {
+
+nb::object interned(const char* text) { return nb::steal(PyUnicode_InternFromString(text)); }
+
+/// PyTorch's intra-op pool, through its stable C interface.
+class TorchThreads final : public ParallelFor {
+ public:
+  /// Null before PyTorch 2.10.
+  static std::shared_ptr<ParallelFor> find(nb::handle torch) {
+    // dlsym also searches the libraries that the extension module loaded.
+    const auto path = nb::cast<std::string>(torch.attr("_C").attr("__file__"));
+    void* loaded = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    auto pool = std::make_shared<TorchThreads>();
+    pool->count_ = reinterpret_cast<Count>(dlsym(loaded, "torch_get_num_threads"));
+    pool->loop_ = reinterpret_cast<Loop>(dlsym(loaded, "torch_parallel_for"));
+    return pool->count_ != nullptr && pool->loop_ != nullptr ? pool : nullptr;
+  }
+
+  int threads() const override {
+    std::uint32_t count = 1;
+    count_(&count);
+    return static_cast<int>(count);
+  }
+
+  void run(int count, const Task& task) override {
+    const Body body = [](std::int64_t begin, std::int64_t end, const void* erased) {
+      for (auto i = static_cast<int>(begin); i < end; ++i) (*static_cast<const Task*>(erased))(i);
+    };
+    if (loop_(0, count, 1, body, &task) != 0) {
+      throw Error(ErrorCode::Device, "PyTorch's thread pool failed");
+    }
+  }
+
+ private:
+  using Body = void (*)(std::int64_t, std::int64_t, const void*);
+  using Loop = std::int32_t (*)(std::int64_t, std::int64_t, std::int64_t, Body, const void*);
+  using Count = std::int32_t (*)(std::uint32_t*);
+
+  Loop loop_ = nullptr;
+  Count count_ = nullptr;
+};
+
+class TorchLibrary final : public DlpackLibrary {
+ public:
+  explicit TorchLibrary(nb::handle type)
+      : DlpackLibrary(type),
+        wraps_other_tensors_(
+            !type.attr("__torch_dispatch__").is(torch_.attr("Tensor").attr("__torch_dispatch__"))) {
+    for (const DType dtype : kAllDTypes) {
+      dtypes_[dtype] = torch_.attr(std::string(name(dtype)).c_str());
+    }
+  }
+
+  /// DLPack knows nothing of lazy negation, conjugation and zeros.
+  std::optional<Tensor> view(const Argument& array, Queue& queue) const override {
+    if (wraps_other_tensors_) {
+      array.refuse(ErrorCode::InvalidType, std::string("is a ") +
+                                               nb::inst_name(array.value).c_str() +
+                                               ", which has no plain memory; use pullback.torch");
+    }
+    for (const nb::object& query : lazy_queries_) {
+      if (array.value.attr(query)().is(Py_True)) return std::nullopt;
+    }
+    return DlpackLibrary::view(array, queue);
+  }
+
+  nb::object converted(const Argument& array) const override { return array.value.attr("clone")(); }
+
+  void check_untracked(const Argument& array) const override {
+    if (array.value.attr(requires_grad_).is(Py_True)) refuse_tracked(array, "torch");
+  }
+
+  void mark_written(nb::handle array) const override { increment_version_(array); }
+
+  /// A tensor made from DLPack could not be resized, nor recorded on another stream.
+  std::pair<nb::object, Tensor> empty(const Argument& result, const Tensor& layout, Device device,
+                                      Queue& queue) const override {
+    nb::object& place = devices_[device.backend == Backend::Cuda ? device.index : -1];
+    if (!place) place = torch_.attr("device")(to_string(device));
+    const nb::tuple shape = to_tuple(layout.shape());
+    const nb::tuple strides = to_tuple(layout.strides());
+    const std::array arguments{shape.ptr(), strides.ptr(), dtypes_.at(layout.dtype()).ptr(),
+                               place.ptr()};
+    const nb::object array =
+        nb::steal(PyObject_Vectorcall(empty_strided_.ptr(), arguments.data(), 2, keywords_.ptr()));
+    if (!array) throw nb::python_error();
+    const Tensor tensor = DlpackLibrary::view(result.with(array), queue).value();
+    ask_for_huge_pages(tensor);
+    return {array, tensor};
+  }
+
+  std::shared_ptr<ParallelFor> threads() const override { return threads_; }
+
+ private:
+  nb::object torch_ = nb::module_::import_("torch");
+  nb::object empty_strided_ = torch_.attr("empty_strided");
+  nb::object increment_version_ = torch_.attr("autograd").attr("graph").attr("increment_version");
+  nb::object keywords_ = nb::make_tuple(interned("dtype"), interned("device"));
+  nb::object requires_grad_ = interned("requires_grad");
+  std::array<nb::object, 3> lazy_queries_{interned("is_neg"), interned("is_conj"),
+                                          interned("_is_zerotensor")};
+  std::shared_ptr<ParallelFor> threads_ = TorchThreads::find(torch_);
+  std::map<DType, nb::object> dtypes_;
+  mutable std::map<int, nb::object> devices_;
+  bool wraps_other_tensors_;
+};
+
+}  // namespace
+
+std::unique_ptr<Library> make_torch_library(nb::handle type) {
+  return std::make_unique<TorchLibrary>(type);
+}
+
+}  // namespace pullback::python

@@ -1,0 +1,231 @@
+// One XLA handler for each platform, which calls any op of the registry by name.
+//
+// Attributes that start with an underscore describe the call, and the rest are the op's own:
+//   _op        the op's name
+//   _inputs    a letter for each input: 'a' is the next argument, '-' is absent, and 's' at place i
+//              is the shape in _shape<i>
+//   _outputs   a letter for each output: 'a' is the next result, and '-' is not wanted
+#include "xla.h"
+
+#include <xla/ffi/api/ffi.h>
+
+#include <array>
+#include <bit>
+#include <condition_variable>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "library.h"
+
+namespace pullback::python {
+namespace {
+
+namespace ffi = xla::ffi;
+
+/// XLA's intra-op pool. The caller may be one of its threads, so it never waits for a task to
+/// start.
+class XlaThreads final : public ParallelFor {
+ public:
+  explicit XlaThreads(ffi::ThreadPool& pool) : pool_(pool) {}
+
+  int threads() const override { return std::max(1, static_cast<int>(pool_.num_threads())); }
+
+  void run(int count, const Task& task) override {
+    const auto state = std::make_shared<State>();
+    for (int i = 1; i < count; ++i) {
+      pool_.Schedule([state, &task, i] {
+        std::unique_lock lock(state->mutex);
+        if (state->closed) return;
+        ++state->running;
+        lock.unlock();
+        task(i);
+        lock.lock();
+        --state->running;
+        state->changed.notify_one();
+      });
+    }
+    if (count > 0) task(0);
+    std::unique_lock lock(state->mutex);
+    state->closed = true;
+    state->changed.wait(lock, [&] { return state->running == 0; });
+  }
+
+ private:
+  struct State {
+    std::mutex mutex;
+    std::condition_variable changed;
+    int running = 0;
+    bool closed = false;
+  };
+
+  ffi::ThreadPool& pool_;
+};
+
+/// XLA frees all of it, in stream order, when the handler returns.
+class XlaScratch final : public Allocator {
+ public:
+  explicit XlaScratch(ffi::ScratchAllocator& scratch) : scratch_(scratch) {}
+
+  void* allocate(std::size_t bytes, std::size_t alignment, Stream /*stream*/) override {
+    return scratch_.Allocate(bytes, alignment).value_or(nullptr);
+  }
+  void deallocate(void* /*data*/, std::size_t /*bytes*/, std::size_t /*alignment*/,
+                  Stream /*stream*/) noexcept override {}
+
+ private:
+  ffi::ScratchAllocator& scratch_;
+};
+
+template <class T>
+T expect(ffi::ErrorOr<T> value) {
+  if (value.has_error()) throw Error(ErrorCode::InvalidArgument, value.error().message());
+  return value.value();
+}
+
+Tensor view(const ffi::AnyBuffer& buffer, Device device) {
+  using enum ffi::DataType;
+  constexpr std::array kTypes{PRED, S8, U8, S16, S32, S64, F16, BF16, F32, F64, C64, C128};
+  const auto* found = std::ranges::find(kTypes, buffer.element_type());
+  if (found == kTypes.end()) throw Error(ErrorCode::InvalidType, "a dtype is not supported");
+  return Tensor::view(buffer.untyped_data(),
+                      kAllDTypes.at(static_cast<std::size_t>(found - kTypes.begin())),
+                      buffer.dimensions(), {.device = device});
+}
+
+Attributes read_attributes(const ffi::Dictionary& given) {
+  Attributes attributes;
+  for (const std::string_view name : given) {
+    if (name.starts_with('_')) continue;
+    Attribute& attribute = attributes[std::string(name)];
+    if (name == "dtype") {
+      attribute = dtype_named(expect(given.get<std::string_view>(name))).value();
+    } else if (given.contains<std::string_view>(name)) {
+      attribute = std::string(expect(given.get<std::string_view>(name)));
+    } else if (given.contains<double>(name)) {
+      attribute = Scalar(expect(given.get<double>(name)));
+    } else if (given.contains<std::int64_t>(name)) {
+      attribute = Scalar(expect(given.get<std::int64_t>(name)));
+    } else {
+      attribute = Dims(expect(given.get<ffi::Span<const std::int64_t>>(name)));
+    }
+  }
+  return attributes;
+}
+
+/// JAX has no int64 unless it is asked to. Row numbers are not negative, so these halves hold them.
+Tensor low_halves(const Tensor& rows) {
+  static_assert(std::endian::native == std::endian::little);
+  Strides strides = rows.strides();
+  for (std::int64_t& stride : strides) stride *= 2;
+  return Tensor::view(rows.raw_data(), DType::Int32, rows.shape(),
+                      {.strides = strides, .device = rows.device()});
+}
+
+void call_with_any_indices(const Context& ctx, std::string_view op, Arguments& arguments) {
+  if (op == "nearest" && arguments.outputs.at(1)->dtype() == DType::Int32) {
+    Tensor rows;
+    Tensor* narrow = std::exchange(arguments.outputs[1], &rows);
+    call(ctx, op, arguments);
+    copy(ctx, low_halves(rows), narrow);
+    return;
+  }
+  if (op == "nearest_grad" && arguments.inputs.at(2).dtype() == DType::Int32) {
+    Tensor& rows = arguments.inputs[2];
+    const Tensor narrow = std::exchange(rows, full(ctx, rows.shape(), 0, {.dtype = DType::Int64}));
+    Tensor halves = low_halves(rows);
+    copy(ctx, narrow, &halves);
+  }
+  call(ctx, op, arguments);
+}
+
+struct Frame {
+  ffi::RemainingArgs arguments;
+  ffi::RemainingRets results;
+  ffi::Dictionary attributes;
+};
+
+void run(const Context& ctx, const Frame& frame) {
+  const auto text = [&](const char* name) {
+    return expect(frame.attributes.get<std::string_view>(name));
+  };
+  Arguments arguments{.attributes = read_attributes(frame.attributes)};
+
+  std::size_t next = 0;
+  for (const char kind : text("_inputs")) {
+    Tensor input;
+    if (kind == 'a') {
+      input = view(expect(frame.arguments.get<ffi::AnyBuffer>(next++)), ctx.device());
+    } else if (kind == 's') {
+      const std::string name = "_shape" + std::to_string(arguments.inputs.size());
+      input = Tensor::shape_only(expect(frame.attributes.get<ffi::Span<const std::int64_t>>(name)));
+    }
+    arguments.inputs.push_back(input);
+  }
+
+  std::vector<Tensor> results;
+  for (std::size_t i = 0; i < frame.results.size(); ++i) {
+    results.push_back(view(*expect(frame.results.get<ffi::AnyBuffer>(i)), ctx.device()));
+    ask_for_huge_pages(results.back());
+  }
+  next = 0;
+  for (const char kind : text("_outputs")) {
+    arguments.outputs.push_back(kind == 'a' ? &results.at(next++) : nullptr);
+  }
+  call_with_any_indices(ctx, text("_op"), arguments);
+}
+
+template <class MakeContext>
+ffi::Error run_and_report(const MakeContext& make_context, const Frame& frame) {
+  try {
+    run(make_context(), frame);
+    return ffi::Error::Success();
+  } catch (const Error& error) {
+    return {error.code() == ErrorCode::OutOfMemory ? ffi::ErrorCode::kResourceExhausted
+            : error.code() == ErrorCode::Device    ? ffi::ErrorCode::kInternal
+                                                   : ffi::ErrorCode::kInvalidArgument,
+            error.what()};
+  } catch (const std::exception& error) {
+    return ffi::Error::Internal(error.what());
+  }
+}
+
+ffi::Error on_cpu(ffi::RemainingArgs arguments, ffi::RemainingRets results,
+                  ffi::Dictionary attributes, ffi::ThreadPool pool) {
+  return run_and_report(
+      [&] { return Context::cpu().with_parallel_for(std::make_shared<XlaThreads>(pool)); },
+      {arguments, results, attributes});
+}
+
+ffi::Error on_gpu(ffi::RemainingArgs arguments, ffi::RemainingRets results,
+                  ffi::Dictionary attributes, std::int32_t device, Stream stream,
+                  ffi::ScratchAllocator scratch) {
+  return run_and_report(
+      [&] {
+        return Context::cuda(device, stream).with_allocator(std::make_shared<XlaScratch>(scratch));
+      },
+      {arguments, results, attributes});
+}
+
+auto any_call() { return ffi::Ffi::Bind().RemainingArgs().RemainingRets().Attrs(); }
+
+XLA_FFI_DEFINE_HANDLER(kCpuHandler, on_cpu, any_call().Ctx<ffi::ThreadPool>());
+XLA_FFI_DEFINE_HANDLER(kGpuHandler, on_gpu,
+                       any_call()
+                           .Ctx<ffi::DeviceOrdinal>()
+                           .Ctx<ffi::PlatformStream<Stream>>()
+                           .Ctx<ffi::ScratchAllocator>());
+
+}  // namespace
+
+nb::dict xla_handlers() {
+  nb::dict handlers;
+  handlers["cpu"] = nb::capsule(reinterpret_cast<void*>(kCpuHandler));
+  if (built_with_gpu()) {
+    handlers[PULLBACK_PYTHON_ROCM ? "ROCM" : "CUDA"] =
+        nb::capsule(reinterpret_cast<void*>(kGpuHandler));
+  }
+  return handlers;
+}
+
+}  // namespace pullback::python
