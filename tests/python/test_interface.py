@@ -1,0 +1,81 @@
+"""The public names and signatures, which callers rely on."""
+
+import importlib.metadata
+import subprocess
+import sys
+
+import pytest
+
+import pullback
+from calls import signature
+
+SIGNATURES = """
+swiglu(x, y=None, *, out=None)
+swiglu_grad(x, y, grad, *, needs=(True, True), out=None)
+p_norm(x, p=2.0, axis=None, *, keepdim=False, dtype=None, out=None)
+p_norm_grad(x, grad, p=2.0, axis=None, *, keepdim=False, result=None, out=None)
+dist(x, y, p=2.0, axis=None, *, keepdim=False, dtype=None, out=None)
+dist_grad(x, y, grad, p=2.0, axis=None, *, keepdim=False, result=None, needs=(True, True), out=None)
+cdist(x1, x2, p=2.0, *, out=None)
+cdist_grad(x1, x2, grad, p=2.0, *, result=None, needs=(True, True), out=None)
+nearest(x1, x2, p=2.0, *, k=1, out=None)
+nearest_grad(x1, x2, indices, grad, p=2.0, *, needs=(True, True), out=None)
+fused_elemwise_activation(x, y, functors, *, axis=None, scale=None, save_intermediate=False, \
+out=None)
+fused_elemwise_activation_grad(x, y, grad, functors, *, axis=None, scale=None, result=None, \
+intermediate=None, needs=(True, True), out=None)
+tril(x, diagonal=0, *, out=None)
+tril_grad(grad, diagonal=0, *, out=None)
+triu(x, diagonal=0, *, out=None)
+triu_grad(grad, diagonal=0, *, out=None)
+expand(x, shape, *, out=None)
+expand_grad(x, grad, *, out=None)
+expand_as(x, y, *, out=None)
+expand_as_grad(x, grad, *, out=None)
+sum(x, axis=None, *, keepdim=False, dtype=None, out=None)
+add(x, y, *, out=None)
+subtract(x, y, *, out=None)
+scale(x, scale=1.0, bias=0.0, *, bias_after_scale=True, out=None)
+full(shape, value, dtype=None, *, out=None)
+copy(x, *, out=None)
+kernels()
+set_num_threads(n)
+get_num_threads()
+instruction_set()
+gpu_count()
+release_cached_memory()
+""".strip().splitlines()
+
+
+def test_signatures():
+    functions = [getattr(pullback, name) for name in pullback.__all__ if name != "Shape"]
+    assert sorted(map(signature, functions)) == sorted(SIGNATURES)
+    assert all(function.__doc__ for function in functions)
+
+
+def test_version():
+    assert pullback.__version__ == importlib.metadata.version("pullback")
+
+
+def test_kernels_lists_every_op():
+    keys = pullback.kernels()
+    assert ("swiglu_grad", "cpu", "bfloat16") in keys
+    assert ("swiglu", "cpu", "int32") not in keys
+    assert {line.split("(")[0] for line in SIGNATURES if "out=" in line} <= {key[0] for key in keys}
+
+
+def run_python(program):
+    return subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+
+
+def test_importing_loads_no_framework():
+    program = "import sys, pullback; print({'torch', 'jax', 'paddle'} & sys.modules.keys())"
+    assert run_python(program).stdout == "set()\n"
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax", "paddle"])
+def test_a_missing_framework_names_its_extra(framework):
+    program = f"import sys; sys.modules['{framework}'] = None; import pullback.{framework}"
+    last_line = run_python(program).stderr.splitlines()[-1]
+    assert last_line.startswith("ImportError")
+    assert f"pullback[{framework}]" in last_line

@@ -1,0 +1,47 @@
+"""Nothing of the broadcast size is allocated."""
+
+import subprocess
+import sys
+
+import pytest
+
+PROGRAM = """
+import re
+from pathlib import Path
+import numpy as np
+import pullback
+
+def mib(field):
+    return int(re.search(field + r":\\s*(\\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+x, y = (np.random.default_rng(i).random(s, "float32") for i, s in enumerate({shapes}))
+before = mib("VmRSS")
+{work}
+assert dx.any() and dy.any()
+print(mib("VmHWM") - before)
+"""
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+def growth_in_mib(shapes, *work):
+    program = PROGRAM.format(shapes=shapes, work="\n".join(work))
+    return float(subprocess.check_output([sys.executable, "-c", program]))
+
+
+def test_pairwise_dist():
+    growth = growth_in_mib(
+        [(1500, 1, 300), (1, 1700, 300)],
+        "d = pullback.dist(x, y, axis=-1)",
+        "dx, dy = pullback.dist_grad(x, y, np.ones_like(d), axis=-1)",
+    )
+    assert growth < 100
+
+
+def test_nearest():
+    growth = growth_in_mib(
+        [(50_000, 3), (50_000, 3)],
+        "d, rows = pullback.nearest(x, y)",
+        "dx, dy = pullback.nearest_grad(x, y, rows, np.ones_like(d))",
+    )
+    assert growth < 40
