@@ -8,9 +8,6 @@
 namespace pullback::test {
 namespace {
 
-constexpr ErrorCode kArgument = ErrorCode::InvalidArgument;
-constexpr ErrorCode kType = ErrorCode::InvalidType;
-
 Array f32(const Shape& shape) { return {DType::Float32, shape}; }
 Array f64(const Shape& shape) { return {DType::Float64, shape}; }
 Array i64(const Shape& shape) { return {DType::Int64, shape}; }
@@ -99,6 +96,8 @@ TEST(Errors, Fused) {
 
   Call backward = backward_of(named("relu(x + y)"), f32({1}));
   EXPECT_TRUE(refuses(backward, kArgument, {"grad", "(1,)"}));
+  backward.inputs = {x, x, f64({3})};
+  EXPECT_TRUE(refuses(backward, kType, {"grad", "float64"}));
   backward.inputs = {Array::shape_only({3}), Array::shape_only({3}), x};
   EXPECT_TRUE(refuses(backward, kArgument, {"x and y", "intermediate", "result"}));
   backward.inputs.push_back(f32({4}));
@@ -168,14 +167,13 @@ TEST(Errors, DtypesThatAnOpLacks) {
 
 TEST(Errors, AnInputThatIsMissingOrOfAnotherDtype) {
   for (const Call& good : sample_calls(DType::Float32, 1)) {
+    if (good.has("functors") && good.is_backward()) continue;  // What it reads has its own test.
     const auto read_inputs =
         std::count_if(good.inputs.begin(), good.inputs.end(), std::mem_fn(&Array::has_values));
     for (std::size_t i = 0; i < good.inputs.size(); ++i) {
       if (!good.inputs[i].has_values()) continue;
       Call call = good;
       call.inputs[i] = f64(good.inputs[i].shape());
-      const bool may_be_unread = call.op.starts_with("fused") && call.is_backward() && i < 2;
-      if (may_be_unread) continue;
       EXPECT_TRUE(read_inputs == 1 ? testing::AssertionSuccess()
                                    : refuses(call, kType, {"float64"}));
       call.inputs[i] = Array::shape_only(good.inputs[i].shape());

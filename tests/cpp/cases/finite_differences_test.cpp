@@ -6,7 +6,7 @@
 namespace pullback::test {
 namespace {
 
-Array values(const Shape& shape, int seed) { return Random(seed).values(DType::Float64, shape); }
+Array doubles(const Shape& shape, int seed) { return Random(seed).values(DType::Float64, shape); }
 
 Real weighted_result(const Call& call, const Array& grad) {
   const Array result = run(call).at(0);
@@ -20,7 +20,7 @@ void expect_slopes(const Call& call) {
   static Random steps;
   if (!takes_step(steps)) return;
   const std::vector<Array> results = run(call);
-  const Array grad = values(results.at(0).shape(), 9);
+  const Array grad = doubles(results.at(0).shape(), 9);
   const std::vector<Array> gradients = run(backward_of(call, grad, results));
 
   for (std::size_t operand = 0; operand < call.inputs.size(); ++operand) {
@@ -39,21 +39,21 @@ void expect_slopes(const Call& call) {
 }
 
 TEST(FiniteDifferences, Swiglu) {
-  expect_slopes({"swiglu", {values({2, 5}, 1), values({2, 5}, 2)}});
-  expect_slopes({"swiglu", {values({2, 6}, 1)}});
+  expect_slopes({"swiglu", {doubles({2, 5}, 1), doubles({2, 5}, 2)}});
+  expect_slopes({"swiglu", {doubles({2, 6}, 1)}});
 }
 
 TEST(FiniteDifferences, Fused) {
   for (const std::string& formula : formulas()) {
-    expect_slopes(fused_call(formula, values({2, 1, 3}, 1), values({2, 3}, 2)));
+    expect_slopes(fused_call(formula, doubles({2, 1, 3}, 1), doubles({2, 3}, 2)));
   }
 }
 
 TEST(FiniteDifferences, Distances) {
   for (const double p : kPowers) {
-    expect_slopes({"p_norm", {values({3, 4}, 1)}, {{"p", p}, {"axis", Dims{0}}}});
-    expect_slopes({"dist", {values({2, 1, 3}, 1), values({2, 3}, 2)}, {{"p", p}}});
-    const std::vector points{values({2, 2, 3}, 1), values({4, 3}, 2)};
+    expect_slopes({"p_norm", {doubles({3, 4}, 1)}, {{"p", p}, {"axis", Dims{0}}}});
+    expect_slopes({"dist", {doubles({2, 1, 3}, 1), doubles({2, 3}, 2)}, {{"p", p}}});
+    const std::vector points{doubles({2, 2, 3}, 1), doubles({4, 3}, 2)};
     expect_slopes({"cdist", points, {{"p", p}}});
     if (p > 0) expect_slopes({"nearest", points, {{"p", p}, {"k", Scalar(2)}}});
   }
@@ -61,10 +61,10 @@ TEST(FiniteDifferences, Distances) {
 
 TEST(FiniteDifferences, LinearOps) {
   for (const char* op : {"tril", "triu", "tril_triu"}) {
-    expect_slopes({op, {values({2, 3, 4}, 1)}, {{"diagonal", Scalar(1)}}});
+    expect_slopes({op, {doubles({2, 3, 4}, 1)}, {{"diagonal", Scalar(1)}}});
   }
-  expect_slopes({"expand", {values({3, 1}, 1)}, {{"shape", Dims{2, 3, 4}}}});
-  expect_slopes({"expand_as", {values({3, 1}, 1), Array::shape_only({2, 3, 4})}});
+  expect_slopes({"expand", {doubles({3, 1}, 1)}, {{"shape", Dims{2, 3, 4}}}});
+  expect_slopes({"expand_as", {doubles({3, 1}, 1), Array::shape_only({2, 3, 4})}});
 }
 
 }  // namespace

@@ -175,7 +175,7 @@ TEST(Fused, BackwardWorksFromEachSufficientSetOfValuesAndNoOther) {
         if (is_enough(formula, has)) {
           check(call, random_placement(call, random));
         } else {
-          EXPECT_TRUE(refuses(call, ErrorCode::InvalidArgument, {"y"}));
+          EXPECT_TRUE(refuses(call, kArgument, {"y"}));
         }
       }
     }

@@ -5,8 +5,6 @@
 namespace pullback::test {
 namespace {
 
-constexpr ErrorCode kArgument = ErrorCode::InvalidArgument;
-
 TEST(Outputs, ABadOneIsRefusedBeforeAnyIsWritten) {
   for (const Call& call : sample_calls(DType::Float32, 1)) {
     for (std::size_t i = 0; i < call.output_count(); ++i) {
@@ -26,7 +24,7 @@ TEST(Outputs, ABadOneIsRefusedBeforeAnyIsWritten) {
       };
 
       expect_refusal(good.unsqueeze(0), kArgument, to_string(good.unsqueeze(0).shape()));
-      expect_refusal(viewed(DType::Int32, good.device(), false), ErrorCode::InvalidType, "int32");
+      expect_refusal(viewed(DType::Int32, good.device(), false), kType, "int32");
       expect_refusal(viewed(good.dtype(), good.device(), true), kArgument, "read-only");
       if (call.op != "copy")
         expect_refusal(viewed(good.dtype(), Device::cuda(7), false), kArgument, "cuda:7");

@@ -152,9 +152,9 @@ TEST(Pairwise, ARowNumberOutOfRangeIsRefusedOnTheCpuAndAddsNothingElsewhere) {
     const Call call{"nearest_grad", {x1, x2, indices, Array::filled(DType::Float32, {2, 1}, 1)}};
     if (on_cpu()) {
       Operands operands(call, {});
-      EXPECT_TRUE(
-          throws(ErrorCode::InvalidArgument, {"nearest_grad", "indices", std::to_string(bad)},
-                 [&] { invoke(target().context, call, operands.inputs(), operands.outputs()); }));
+      EXPECT_TRUE(throws(kArgument, {"nearest_grad", "indices", std::to_string(bad)}, [&] {
+        invoke(target().context, call, operands.inputs(), operands.outputs());
+      }));
       EXPECT_TRUE(operands.untouched());
     } else {
       const std::vector<Array> gradients = run(call);

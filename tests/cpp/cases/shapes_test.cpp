@@ -134,7 +134,8 @@ Array stacked(const Array& array, Index copies) {
   return result;
 }
 
-/// Holds a call on matrices to the reference, and then many copies of it to the same bits.
+/// Holds a call on matrices to the reference, and then many copies of it to the same bits. A
+/// gradient that is summed over the copies must be made of small whole numbers.
 void check_stacked(const Call& call, const Placement& placement) {
   constexpr Index kPastTheCache = 34 << 20;
   const std::vector<Array> small = check(call);
@@ -148,8 +149,11 @@ void check_stacked(const Call& call, const Placement& placement) {
   }
   const std::vector<Array> results = run(large, placement);
   for (std::size_t i = 0; i < results.size(); ++i) {
-    if (results[i].shape().size() != 3) continue;
-    EXPECT_TRUE(results[i] == stacked(small[i], copies)) << describe(large) << ", output " << i;
+    if (!results[i].defined()) continue;
+    const bool summed = results[i].shape() == small[i].shape();
+    Array expected = summed ? small[i] : stacked(small[i], copies);
+    for (Index j = 0; summed && j < expected.size(); ++j) expected.set(j, copies * expected[j]);
+    EXPECT_TRUE(results[i] == expected) << describe(large) << ", output " << i;
   }
 }
 
@@ -168,6 +172,19 @@ TEST(HugeOutputs, HaveTheBitsOfSmallOnes) {
   check_stacked({"p_norm_grad", {x, norms, norms}, {{"axis", Dims{-1}}, {"keepdim", Scalar(true)}}},
                 everything(Layout::Unaligned));
   check_stacked({"triu", {x}, {{"diagonal", Scalar(500)}}}, {.outputs = {Layout::Allocated}});
+}
+
+TEST(HugeOutputs, WithShortRowsHaveTheBitsOfSmallOnes) {
+  Random random;
+  const Array x = random.values(DType::Float32, {50, 22});
+  const Array grad = random.whole_numbers(DType::Float32, x.shape(), -2, 2);
+  check_stacked(
+      backward_of(fused_call("relu(x + y)", x, random.values(DType::Float32, {22})), grad),
+      {.outputs = {Layout::Dense, Layout::Dense, Layout::Unwanted}});
+  check_stacked({"swiglu_grad", {x, {}, random.values(DType::Float32, {50, 11})}}, {});
+  check_stacked({"tril", {random.bits(DType::Float64, {5, 5})}}, {});
+  check_stacked({"tril", {random.bits(DType::Complex128, {19, 19})}},
+                {.outputs = {Layout::Padded}});
 }
 
 }  // namespace

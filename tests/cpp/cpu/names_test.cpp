@@ -8,8 +8,6 @@
 namespace pullback::test {
 namespace {
 
-constexpr ErrorCode kArgument = ErrorCode::InvalidArgument;
-
 TEST(Functors, EveryFormulaReadsBackAsItself) {
   EXPECT_EQ(Functors::activations().size(), kActivations.size());
   for (const std::string& formula : formulas()) {
@@ -100,7 +98,7 @@ TEST(Registry, ListsEachOpForItsDtypesInOrder) {
 
 TEST(Registry, AMissSaysWhatExists) {
   EXPECT_TRUE(throws(ErrorCode::NotFound, {"swigloo"}, [] { find_kernel({"swigloo"}); }));
-  EXPECT_TRUE(throws(ErrorCode::InvalidType, {"swiglu", "int8", "float32"}, [] {
+  EXPECT_TRUE(throws(kType, {"swiglu", "int8", "float32"}, [] {
     find_kernel({"swiglu", Backend::Cpu, DType::Int8});
   }));
 }
@@ -129,8 +127,7 @@ TEST(Registry, ChecksAttributes) {
     return [&, op, attributes] { call(Context::cpu(), op, {{x}, attributes, {&out}}); };
   };
   EXPECT_TRUE(throws(kArgument, {"p_norm", "power"}, calling("p_norm", {{"power", 2}})));
-  EXPECT_TRUE(
-      throws(ErrorCode::InvalidType, {"p_norm", "p"}, calling("p_norm", {{"p", DType::Int8}})));
+  EXPECT_TRUE(throws(kType, {"p_norm", "p"}, calling("p_norm", {{"p", DType::Int8}})));
   EXPECT_TRUE(throws(kArgument, {"expand", "shape"}, calling("expand", {})));
   calling("p_norm", {{"p", 1}, {"axis", -1}, {"keepdim", true}})();
   EXPECT_EQ(out.shape(), (Shape{2, 1}));

@@ -125,8 +125,7 @@ TEST_F(Threads, ASmallCallStaysOnItsOwn) {
 }
 
 TEST_F(Threads, TheirNumberIsAtLeastOne) {
-  EXPECT_TRUE(
-      throws(ErrorCode::InvalidArgument, {"set_num_threads", "0"}, [] { set_num_threads(0); }));
+  EXPECT_TRUE(throws(kArgument, {"set_num_threads", "0"}, [] { set_num_threads(0); }));
 }
 
 /// The rounding mode, with x86's flush-to-zero and exception masks.

@@ -10,7 +10,6 @@
 namespace pullback::test {
 namespace {
 
-constexpr ErrorCode kArgument = ErrorCode::InvalidArgument;
 constexpr Index kHuge = Index(1) << 62;
 
 TEST(Dims, BehaveLikeAShortVector) {
@@ -109,7 +108,7 @@ TEST(Tensor, RefusesBadViewsAndAccess) {
   const Tensor x = Tensor::view(data.data(), {2, 3});
   EXPECT_TRUE(x.slice(0, 0, 1).read_only());
   EXPECT_TRUE(throws(kArgument, {"read-only"}, [&] { x.data<float>(); }));
-  EXPECT_TRUE(throws(ErrorCode::InvalidType, {"float32"}, [&] { x.data<const double>(); }));
+  EXPECT_TRUE(throws(kType, {"float32"}, [&] { x.data<const double>(); }));
   EXPECT_TRUE(throws(kArgument, {"4"}, [&] { x.slice(1, 0, 4); }));
   EXPECT_TRUE(throws(kArgument, {"2"}, [&] { x.transpose(0, 2); }));
   EXPECT_TRUE(throws(kArgument, {"3"}, [&] { x.unsqueeze(3); }));

@@ -28,6 +28,12 @@ class Norm {
         wide_(format_of(wide_type(dtype))) {
     norm_ = compute();
     flushable_ = std::any_of(v_.begin(), v_.end(), [&](Real e) { return underflows(e); });
+    // With |p| below 1, an element still counts when its ratio to the norm is out of range.
+    const auto out_of_scale = [&](Real e) {
+      return underflows(e / norm_) || underflows(norm_ / e);
+    };
+    unspecified_ = (flushable_ && p < 1) ||
+                   (p != 0 && std::abs(p) < 1 && std::any_of(v_.begin(), v_.end(), out_of_scale));
     if (std::isinf(p)) {
       ties_ = std::count_if(v_.begin(), v_.end(), [&](Real e) { return std::abs(e) == norm_; });
     }
@@ -36,13 +42,14 @@ class Norm {
   const std::vector<Real>& elements() const { return v_; }
 
   Bounded value() const {
-    if (flushable_ && p_ < 1) return kUnspecified;
+    if (unspecified_) return kUnspecified;
     const Real slack = flushable_ ? wide_.smallest_normal * std::ssize(v_) : 0;
     return {norm_, p_ == 0 || std::isinf(p_) ? 0 : k_ * norm_, slack};
   }
 
   Bounded gradient(Index element, Real g) const {
-    if (!(norm_ <= wide_.largest) || !std::isfinite(g) || flushable_) return kUnspecified;
+    if (!(norm_ <= wide_.largest) || !std::isfinite(g) || flushable_ || unspecified_)
+      return kUnspecified;
     const Real v = v_[element];
     if (p_ == 0 || v == 0 || norm_ == 0 || std::isinf(v)) return {};
     const Real signed_g = v > 0 ? g : -g;
@@ -86,6 +93,7 @@ class Norm {
   Real norm_ = 0;
   Real ties_ = 0;
   bool flushable_ = false;
+  bool unspecified_ = false;
 };
 
 /// The vectors x - y that an op takes the norms of, in the order of its result.

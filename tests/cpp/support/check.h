@@ -68,6 +68,9 @@ bool takes_step(Random& random);
 
 testing::AssertionResult same_bits(const std::vector<Array>& a, const std::vector<Array>& b);
 
+inline constexpr ErrorCode kArgument = ErrorCode::InvalidArgument;
+inline constexpr ErrorCode kType = ErrorCode::InvalidType;
+
 /// Passes if `action` throws an Error with this code, whose message holds each of `words`.
 testing::AssertionResult throws(ErrorCode code, const std::vector<std::string>& words,
                                 const std::function<void()>& action);
