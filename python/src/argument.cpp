@@ -20,7 +20,12 @@ nb::object plain_number(const Argument& argument) {
   if (nb::getattr(value, "requires_grad", nb::none()).is(Py_True)) {
     argument.refuse(ErrorCode::InvalidType, "is a constant, got a tensor that requires grad");
   }
-  return value.attr("item")();
+  try {
+    return value.attr("item")();
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_TypeError)) throw;
+    argument.refuse_type("a constant");  // It is a tracer.
+  }
 }
 
 /// The integer, unless it needs more than 64 bits.

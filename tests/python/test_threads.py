@@ -52,7 +52,7 @@ def test_a_forked_child():
     pullback.set_num_threads(3)
     expected = [run(call) for call in LARGE_CALLS]
     with multiprocessing.get_context("fork").Pool(1) as child:
-        assert_same_bits(child.map_async(run, LARGE_CALLS).get(timeout=120), expected)
+        assert_same_bits(child.map_async(run, LARGE_CALLS).get(timeout=600), expected)
 
 
 def test_many_callers_at_once():

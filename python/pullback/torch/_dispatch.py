@@ -1,0 +1,116 @@
+"""Chooses a call's path: straight to the kernel, or through all of PyTorch's machinery."""
+
+import dataclasses
+import functools
+import sys
+from numbers import Number
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+
+from pullback._autodiff import OPS
+from pullback._autodiff.linear import Expand
+from pullback._autodiff.norms import Norm
+from pullback._autodiff.op import Extents, Op, check, reshaped, run_forward, shape_of
+from pullback.torch._autograd import PLAIN_TYPES, Eager, Forward, is_intercepted
+
+_OWN_OPS = {
+    "p_norm": torch.linalg.vector_norm,
+    "dist": lambda x: torch.dist(x, x),
+    "cdist": lambda x: torch.cdist(x, x),
+    "nearest": lambda x: torch.cdist(x, x),
+}
+
+
+def apply(name: str, x: Any, y: Any, *attributes: Any) -> Any:
+    """A custom op costs several times as much as a small kernel, so plain tensors go round it."""
+    if (
+        is_compiling()
+        or type(x) not in PLAIN_TYPES
+        or x.is_meta
+        or not (
+            y is None or (type(y) in PLAIN_TYPES and y.dtype is x.dtype and y.is_cpu is x.is_cpu)
+        )
+        or is_intercepted()
+    ):
+        return _apply_generally(name, x, y, *attributes)
+    op = OPS[name](*attributes)
+    if isinstance(op, Norm) and x.itemsize == 2:
+        return _in_result_dtype(_apply_eagerly, op, x, y)
+    return _apply_eagerly(op, x, y)
+
+
+def _apply_eagerly(op: Op, x: Tensor, y: Tensor | None) -> Any:
+    if (x.requires_grad or (y is not None and y.requires_grad)) and torch.is_grad_enabled():
+        return Eager.apply(op, x, y)
+    return run_forward(op, x, y)
+
+
+@torch.compiler.allow_in_graph
+def _apply_generally(name: str, x: Any, y: Any, *attributes: Any) -> Any:
+    """Dynamo records this as one call. The tracers behind it then see every step."""
+    op = OPS[name](*attributes)
+    x, y = _promoted(op, x, y)
+    check(_with_hints(op), _hints(x.shape), _hints(shape_of(y)), x.dtype)
+    op, x_shape, y_shape = op.canonical(shape_of(x), shape_of(y))
+    x, y = reshaped(x, x_shape), reshaped(y, y_shape)
+
+    distributed = sys.modules.get("torch.distributed.tensor")
+    if distributed and any(isinstance(value, distributed.DTensor) for value in (x, y)):
+        from pullback.torch._dtensor import on_shards
+
+        attributes = tuple(vars(op).values())
+        return on_shards(op, x, y, lambda x, y: apply(op.name, x, y, *attributes))
+    if isinstance(op, Norm) and x.itemsize == 2:
+        return _in_result_dtype(Forward.apply, op, x, y)
+    return Forward.apply(op, x, y)
+
+
+def _promoted(op: Op, x: Any, y: Any) -> tuple[Tensor, Tensor | None]:
+    """Tensors of one dtype and device, by PyTorch's rules for numbers and 0-d tensors."""
+    operands = [x] if y is None else [x, y]
+    for value in operands:
+        if not isinstance(value, Tensor | Number | torch.SymInt | torch.SymFloat):
+            raise TypeError(
+                f"{op.name}: an operand must be a tensor or a number, got {type(value).__name__}"
+            )
+    dtype = torch.result_type(x, operands[-1])
+    tensors = [value for value in operands if isinstance(value, Tensor)]
+    device = next((t.device for t in tensors if not t.is_cpu), torch.device("cpu"))
+
+    def convert(value: Any) -> Tensor:
+        if not isinstance(value, Tensor):
+            return torch.full((), value, dtype=dtype, device=device)
+        return value.to(device if value.ndim == 0 else value.device, dtype)
+
+    return convert(x), None if y is None else convert(y)
+
+
+def _hints(shape: Extents) -> Extents:
+    """The checks run on the extents that are being traced with, which adds no guard."""
+    if not isinstance(shape, tuple | list):
+        return shape
+    return [n.node.hint or 2 if isinstance(n, torch.SymInt) else n for n in shape]
+
+
+def _with_hints(op: Op) -> Op:
+    return dataclasses.replace(op, shape=_hints(op.shape)) if isinstance(op, Expand) else op
+
+
+@functools.cache
+def _autocast_widens(name: str, device: str, dtype: torch.dtype) -> bool:
+    """Asks PyTorch's own op, since the answer depends on the device and the version."""
+    probe = torch.empty((0, 1), dtype=dtype, device=device)
+    return bool(_OWN_OPS[name](probe).dtype != dtype)
+
+
+def _in_result_dtype(run: Any, op: Op, x: Tensor, y: Any) -> Any:
+    """For the norm of 16-bit inputs, which is float32 until here."""
+    device = x.device.type
+    autocasts = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    widens = autocasts and _autocast_widens(op.name, device, x.dtype)
+    if not op.wide_result:
+        return run(op, x.float(), y.float()) if widens else run(op, x, y)
+    return run(op, x, y) if widens else run(op, x, y).to(x.dtype)

@@ -1,0 +1,86 @@
+"""The public functions."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from pullback._autodiff import either, shape_argument
+from pullback._types import Axes, Functors
+from pullback.torch._dispatch import apply
+
+
+def swiglu(x: Tensor, y: Tensor | None = None) -> Tensor:
+    """silu(x) * y. Without y, the two are the halves of the last axis of x."""
+    return apply("swiglu", x, y, y is None)
+
+
+def fused_elemwise_activation(
+    x: Tensor | float,
+    y: Tensor | float,
+    functors: Functors,
+    *,
+    axis: int | None = None,
+    scale: float | None = None,
+    dim: int | None = None,
+) -> Tensor:
+    """A formula such as "gelu_tanh(x + y)" or "x * sigmoid(y)", in one pass."""
+    op = "fused_elemwise_activation"
+    return apply(op, x, y, functors, either(op, None, axis=axis, dim=dim), scale)
+
+
+def _axes(op: str, axis: Axes, dim: Axes, *inputs: object) -> object:
+    given = either(op, None, axis=axis, dim=dim)
+    if given is None or any(getattr(value, "ndim", 0) for value in inputs):
+        return given
+    return () if given in (0, -1, (0,), (-1,), [0], [-1]) else given
+
+
+def p_norm(
+    x: Tensor, p: float = 2.0, axis: Axes = None, *, keepdim: bool = False, dim: Axes = None
+) -> Tensor:
+    """(sum |x|^p)^(1/p) over the axes. None means all of them, and an empty sequence none."""
+    return apply("p_norm", x, None, p, _axes("p_norm", axis, dim, x), keepdim)
+
+
+def dist(
+    x: Tensor | float,
+    y: Tensor | float,
+    p: float = 2.0,
+    axis: Axes = None,
+    *,
+    keepdim: bool = False,
+    dim: Axes = None,
+) -> Tensor:
+    """The `p_norm` of x - y, which broadcast. The difference is never stored."""
+    return apply("dist", x, y, p, _axes("dist", axis, dim, x, y), keepdim)
+
+
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | None = None) -> Tensor:
+    """The distances between the rows of x1 and of x2. `compute_mode` is ignored."""
+    return apply("cdist", x1, x2, p)
+
+
+def nearest(x1: Tensor, x2: Tensor, p: float = 2.0, *, k: int = 1) -> tuple[Tensor, Tensor]:
+    """For each row of x1, the distances to its k nearest rows of x2, and their row numbers."""
+    distances, indices = apply("nearest", x1, x2, p, k)
+    return distances, indices
+
+
+def tril(x: Tensor, diagonal: int = 0) -> Tensor:
+    """On the last two axes, keeps column - row <= diagonal."""
+    return apply("tril", x, None, diagonal)
+
+
+def triu(x: Tensor, diagonal: int = 0) -> Tensor:
+    """On the last two axes, keeps column - row >= diagonal."""
+    return apply("triu", x, None, diagonal)
+
+
+def expand(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """Like `Tensor.expand`, but the result is a real array, not a view."""
+    return apply("expand", x, None, shape)
+
+
+def expand_as(x: Tensor, y: Tensor) -> Tensor:
+    """Expands x to the shape of y."""
+    return apply("expand_as", x, None, shape_argument(y))

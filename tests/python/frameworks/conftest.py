@@ -1,0 +1,5 @@
+import os
+
+# The JAX tests shard over these. It must be set before JAX starts.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

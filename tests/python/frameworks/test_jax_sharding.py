@@ -1,0 +1,105 @@
+"""Sharded arrays give the unsharded result, and elementwise work stays local."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import P
+from jax.sharding import AxisType, NamedSharding
+
+import pullback.jax as pj
+from calls import CALLS, FUSED, Call, outputs_of
+from jax_arrays import assert_close, function_of, result_and_gradients
+
+
+@pytest.fixture(params=[AxisType.Auto, AxisType.Explicit], ids=lambda kind: kind.name)
+def mesh(request):
+    mesh = jax.make_mesh((2, 2), ("a", "b"), (request.param,) * 2, devices=jax.devices("cpu")[:4])
+    with jax.set_mesh(mesh):
+        yield mesh
+
+
+def put(mesh, array, *spec):
+    return jax.device_put(array, NamedSharding(mesh, P(*spec)))
+
+
+def compiled_step(call, inputs):
+    """The result, and the gradients of its weighted sum."""
+    grad = call.grad()
+
+    def step(inputs):
+        return result_and_gradients(call)(inputs, jnp.zeros_like(function_of(call)(*inputs)) + grad)
+
+    compiled = jax.jit(step).lower(inputs).compile()
+    assert_close(compiled(inputs), outputs_of(call, call.inputs(), grad))
+    return compiled
+
+
+def collectives(compiled):
+    return set(
+        re.findall(r"\b(all-\w+(?:-all)?|collective-\w+|reduce-scatter)\(", compiled.as_text())
+    )
+
+
+@pytest.mark.parametrize("names", ["ab", "ba"])
+@pytest.mark.parametrize("call", CALLS, ids=str)
+def test_any_sharding_gives_the_unsharded_result(call, names, mesh):
+    inputs = []
+    for array, order in zip(call.inputs(), (names, "ab"), strict=False):
+        free = iter(order)
+        inputs.append(put(mesh, array, *(None if n % 2 else next(free, None) for n in array.shape)))
+    compiled_step(call, inputs)
+
+
+@pytest.mark.parametrize(
+    ("call", "specs", "expected"),
+    [
+        (Call("swiglu", [(8, 6), (8, 6)]), [("a", "b"), ("a", "b")], set()),
+        (Call("swiglu", [(8, 6)]), [(("a", "b"),)], set()),
+        (Call("p_norm", [(8, 6)], {"axis": 1}), [("a",)], set()),
+        (Call("tril", [(4, 3, 3)]), [("b",)], set()),
+        (
+            Call(FUSED, [(8, 6), (6,)], {"functors": "relu(x + y)"}),
+            [("a", "b"), ("b",)],
+            {"all-reduce"},
+        ),
+        (Call("cdist", [(8, 3), (6, 3)]), [("a",), ("b",)], {"all-reduce"}),
+    ],
+    ids=str,
+)
+def test_nothing_is_gathered(call, specs, expected, mesh):
+    inputs = [put(mesh, array, *spec) for array, spec in zip(call.inputs(), specs, strict=True)]
+    assert collectives(compiled_step(call, inputs)) == expected
+
+
+def test_packed_swiglu_does_not_pair_the_halves_of_a_shard(mesh):
+    assert_close(pj.swiglu(put(mesh, np.float32([1, 2, 3, 4]), "a")), [2.19318, 7.04638])
+
+
+def test_forward_mode_and_vmap(mesh):
+    x, y = Call("any", [(4, 6), (4, 6)]).inputs()
+    sharded = put(mesh, x, "a", "b"), put(mesh, y, "a", "b")
+    ours, plain = jax.vmap(pj.swiglu), lambda x, y: jax.nn.silu(x) * y
+    assert_close(*(jax.jvp(f, sharded, sharded) for f in (ours, plain)))
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=lambda kind: kind.name)
+def test_without_a_mesh_in_context(kind):
+    mesh = jax.make_mesh((2,), ("a",), (kind,), devices=jax.devices("cpu")[:2])
+    call = Call("swiglu", [(8, 6), (8, 6)])
+    inputs, grad = [put(mesh, array, "a") for array in call.inputs()], put(mesh, call.grad(), "a")
+    compiled = jax.jit(result_and_gradients(call)).lower(inputs, grad).compile()
+    assert collectives(compiled) == set()
+    assert_close(compiled(inputs, grad), outputs_of(call, call.inputs(), call.grad()))
+
+
+def test_inside_shard_map_a_shared_operand_gets_the_whole_gradient(mesh):
+    call = Call(FUSED, [(8, 6), (6,)], {"functors": "x * tanh(y)"})
+    x, y = call.inputs()
+    function = jax.shard_map(function_of(call), in_specs=(P("a"), P()), out_specs=P("a"))
+    result, pull = jax.vjp(function, put(mesh, x, "a"), put(mesh, y))
+    assert_close(
+        [result, *pull(put(mesh, call.grad(), "a"))], outputs_of(call, [x, y], call.grad())
+    )

@@ -1,0 +1,147 @@
+"""Two gloo ranks on loopback give the gradients of a single process."""
+
+import copy
+import itertools
+import os
+import traceback
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import (
+    DTensor,
+    Partial,
+    Replicate,
+    Shard,
+    distribute_tensor,
+    init_device_mesh,
+)
+from torch.distributed.tensor.debug import CommDebugMode
+from torch.testing import assert_close
+
+import pullback.torch as pt
+from calls import CALLS, Call
+from torch_arrays import function_of, leaves, result_and_gradients, to_torch
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gate = torch.nn.Linear(6, 16)
+        self.bias = torch.nn.Parameter(torch.randn(8))
+        self.prototypes = torch.nn.Parameter(torch.randn(4, 8))
+
+    def forward(self, x):
+        hidden = pt.fused_elemwise_activation(pt.swiglu(self.gate(x)), self.bias, "tanh(x + y)")
+        return pt.cdist(hidden, self.prototypes).mean()
+
+
+def whole(tensor):
+    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
+def check_data_parallel(wrap):
+    torch.manual_seed(0)
+    single, x = Model(), torch.randn(10, 6)
+    parallel = wrap(copy.deepcopy(single))
+    single(x).backward()
+    parallel(x.chunk(2)[dist.get_rank()]).backward()
+    assert_close(
+        [whole(p.grad) for p in parallel.parameters()], [p.grad for p in single.parameters()]
+    )
+
+
+def ddp(mesh):
+    check_data_parallel(torch.nn.parallel.DistributedDataParallel)
+
+
+def fsdp2(mesh):
+    check_data_parallel(lambda model: fully_shard(model, mesh=mesh))
+
+
+def every_placement_of_every_op(mesh):
+    for call in CALLS:
+        inputs, grad = leaves(call), to_torch(call.grad())
+        expected = result_and_gradients(function_of(call), inputs, grad)
+        choices = [[Replicate(), *map(Shard, range(x.ndim))] for x in inputs]
+        for placements in itertools.product(*choices):
+            sharded = [
+                distribute_tensor(x.detach(), mesh, [placement]).requires_grad_(x.requires_grad)
+                for x, placement in zip(inputs, placements, strict=True)
+            ]
+            actual = result_and_gradients(function_of(call), sharded, distribute_tensor(grad, mesh))
+            assert_close([whole(x) for x in actual], expected, msg=f"{call} {placements}")
+
+
+def packed_swiglu_does_not_pair_the_halves_of_a_shard(mesh):
+    x = distribute_tensor(torch.tensor([1.0, 2, 3, 4]), mesh, [Shard(0)])
+    assert_close(pt.swiglu(x).full_tensor(), torch.tensor([2.19318, 7.04638]), rtol=1e-5, atol=0)
+
+
+def a_partial_sum_is_completed_first(mesh):
+    x = DTensor.from_local(torch.tensor([0.5, 1.0]), mesh, [Partial()])
+    assert_close(pt.swiglu(x).full_tensor(), torch.tensor([1.4621172]))
+
+
+def elementwise_work_stays_local(mesh):
+    x, y = (distribute_tensor(t, mesh, [Shard(1)]) for t in leaves(Call("any", [(4, 6), (4, 6)])))
+    with CommDebugMode() as traffic:
+        result = pt.fused_elemwise_activation(pt.swiglu(x, y), 2, "tanh(x * y)")
+        outputs = result, *torch.autograd.grad(result, (x, y), torch.ones_like(result))
+    assert traffic.get_total_counts() == 0
+    assert [output.placements for output in outputs] == [(Shard(1),)] * 3
+
+
+def dtensors_compile(mesh):
+    x = distribute_tensor(
+        torch.linspace(-1, 1, 24).reshape(4, 6), mesh, [Shard(0)]
+    ).requires_grad_()
+
+    def function(x):
+        return pt.p_norm(pt.swiglu(x), dim=1).sum()
+
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+    actual, expected = (result_and_gradients(f, [x], None) for f in (compiled, function))
+    assert_close(list(map(whole, actual)), list(map(whole, expected)))
+
+
+CHECKS = [
+    ddp,
+    fsdp2,
+    every_placement_of_every_op,
+    packed_swiglu_does_not_pair_the_halves_of_a_shard,
+    a_partial_sum_is_completed_first,
+    elementwise_work_stays_local,
+    dtensors_compile,
+]
+
+
+def run_rank(rank, folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    mesh = init_device_mesh("cpu", (2,))
+    for check in CHECKS:
+        report = folder / f"{check.__name__}.{rank}"
+        try:
+            check(mesh)
+            report.write_text("passed")
+        except Exception:
+            report.write_text(traceback.format_exc())
+    dist.destroy_process_group()
+
+
+@pytest.fixture(scope="module")
+def reports(tmp_path_factory):
+    """One pair of processes runs all the checks, since starting them takes longest."""
+    folder = tmp_path_factory.mktemp("ranks")
+    torch.multiprocessing.spawn(run_rank, (folder,), nprocs=2)
+    return folder
+
+
+@pytest.mark.parametrize("name", [check.__name__ for check in CHECKS])
+def test_on_two_ranks(name, reports):
+    for rank in range(2):
+        report = (reports / f"{name}.{rank}").read_text()
+        assert report == "passed", report
