@@ -49,7 +49,9 @@ foreach(target IN LISTS PULLBACK_TARGETS)
     HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES HWY_IS_DEBUG_BUILD=0
     PULLBACK_TARGET=${target} PULLBACK_TARGET_NAME="${target}")
   # Loops are unrolled by hand, so -O3 adds only build time. Buffers are bytes read as many types.
-  target_compile_options(pullback_${target} PRIVATE -O2 -fno-strict-aliasing -Wno-psabi)
+  # GCC needs leave to keep a struct of a dozen vectors in registers.
+  target_compile_options(pullback_${target} PRIVATE -O2 -fno-strict-aliasing -Wno-psabi
+    $<$<CXX_COMPILER_ID:GNU>:--param=sra-max-scalarization-size-Ospeed=4096>)
 
   string(TOUPPER ${target} upper)
   target_compile_definitions(pullback_host PRIVATE PULLBACK_HAS_${upper})

@@ -38,8 +38,8 @@ class Tensor {
   /// The caller's memory on any device. `data` points to the element whose indices are all 0.
   static Tensor view(void* data, DType dtype, const Shape& shape, ViewOptions options = {});
 
-  /// Uninitialised memory from the context's allocator, row-major unless `strides` give another
-  /// dense order.
+  /// Uninitialised memory from the context's allocator, row-major unless `strides`, which must
+  /// not be negative, say otherwise.
   static Tensor empty(const Context& ctx, const Shape& shape, DType dtype,
                       const std::optional<Strides>& strides = {});
 

@@ -6,7 +6,7 @@ namespace pullback::cpu {
 
 /// Takes the values of a folded output, tile after tile of one group, down to their totals.
 ///
-/// A value meets at most 14 plain roundings: a tree along a row, or a short run of tiles and a tree
+/// A value meets at most 15 plain roundings: a tree along a row, or a short run of tiles and a tree
 /// across rows. The rest is added up in math::Totals.
 class Folder {
  public:

@@ -60,7 +60,10 @@ class Mover {
   }
 
   void write_row(const std::byte* from, std::byte* to, std::int64_t bytes, Window kept) const {
-    if (streams_) return target_.stream_row(from, to, bytes, kept.begin, kept.end);
+    const auto misalignment = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(to) % 16);
+    if (streams_ && streams_cleanly(bytes | misalignment)) {
+      return target_.stream_row(from, to, bytes, kept.begin, kept.end);
+    }
     if (from != to) std::memcpy(to + kept.begin, from + kept.begin, kept.end - kept.begin);
     zero_outside(kept, to, bytes);
   }

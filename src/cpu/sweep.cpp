@@ -101,12 +101,24 @@ class Fold {
       for (std::int64_t share = range.begin; share < range.end; ++share) {
         const Place place = place_of(tile);
         const std::int64_t end = std::min(step + shares_.tiles, tiling_.tiles_per_group);
-        for (; step < end; ++step, tile.advance()) runner.run(tile, &folder);
+        while (step < end) step += fold_some(runner, folder, tile, end - step);
         if (step == tiling_.tiles_per_group) step = 0;
         shares_.per_group == 1 ? finish(folder, place)
                                : folder.save_share(scratch_ + share * shares_.bytes);
       }
     }
+  }
+
+  /// Folds up to `most` tiles and says how many. Four at a time, they are taken far apart.
+  std::int64_t fold_some(TileRunner& runner, Folder& folder, Odometer& tile,
+                         std::int64_t most) const {
+    const std::int64_t gap =
+        routes_.takes_four_tiles ? std::min(most, tiling_.full_tiles_ahead(tile)) / 4 : 0;
+    const std::int64_t count = gap == 0 ? 1 : 4 * gap;
+    for (std::int64_t i = 0; i < count; ++i, tile.advance()) {
+      if (gap == 0 || i < gap) runner.run(tile, &folder, gap);
+    }
+    return count;
   }
 
   void merge_shares(Queue& queue) const {

@@ -52,7 +52,8 @@ enum class Gather : std::uint8_t {
 /// The operands of one run of a formula's loop, each contiguous.
 struct Streams {
   std::array<const std::byte*, kMaxInputs> inputs{};
-  std::array<bool, kMaxInputs> repeats{};  ///< The input is one element, over and over.
+  std::array<bool, kMaxInputs> repeats{};       ///< The input is one element, over and over.
+  std::array<std::int64_t, kMaxInputs> gaps{};  ///< The bytes from one of four tiles to the next.
   std::array<std::byte*, kMaxOutputs> outputs{};
   bool bypass_cache = false;  ///< The outputs must then be aligned to 16 bytes.
   int folded = -1;            ///< This output is gathered, and not stored.
@@ -79,6 +80,10 @@ struct FormulaLoops {
   int wide_inputs = 0;
   /// `count` is a whole number of blocks.
   void (*apply)(const void* constants, const Streams& streams, std::int64_t count) = nullptr;
+  /// If there is one, it folds four tiles together as it reads them. One stream of reads leaves a
+  /// third of a core's bandwidth unused.
+  void (*apply_to_four_tiles)(const void* constants, const Streams& streams,
+                              std::int64_t count) = nullptr;
   /// In place, in a Buffer. Says whether any value came out NaN.
   bool (*finish)(const void* constants, std::byte* totals, std::int64_t count) = nullptr;
   const FoldLoops* fold = nullptr;

@@ -5,7 +5,7 @@
 
 #include <atomic>
 #include <chrono>
-#include <system_error>
+#include <exception>
 #include <thread>
 
 #include "core/message.h"
@@ -58,7 +58,7 @@ class Pool {
   void grow(int size) {
     try {
       for (; size_ < size; ++size_) std::thread([this] { serve(); }).detach();
-    } catch (const std::system_error&) {
+    } catch (const std::exception&) {
       return;  // Fewer threads give the same result.
     }
   }

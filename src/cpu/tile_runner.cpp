@@ -38,13 +38,21 @@ Routes::Routes(const Target& target, const Sweep& sweep, const Tiling& tiling, b
       outputs[i] = route(tiling, sweep.outputs[i], i == folded ? lanes : sweep.dtype);
   }
 
+  const auto same_in_all_or_direct = [](const Route& input) {
+    return input.size == 0 || !(input.staged || input.repeats) ||
+           input.walk.grid_strides.back() == 0;
+  };
+  takes_four_tiles = loops.apply_to_four_tiles != nullptr && tiling.tiles_per_group >= 4 &&
+                     std::ranges::all_of(inputs, same_in_all_or_direct);
+
   if (lanes == DType::Float32) constants_ = math::constants_for<float>(sweep.parameters);
   if (lanes == DType::Float64) constants_ = math::constants_for<double>(sweep.parameters);
   if (lanes == DType::Int32) constants_ = math::constants_for<std::uint32_t>(sweep.parameters);
   if (lanes == DType::Int64) constants_ = math::constants_for<std::uint64_t>(sweep.parameters);
 }
 
-void TileRunner::run(const Odometer& tile, Folder* folder) {
+void TileRunner::run(const Odometer& tile, Folder* folder, std::int64_t gap) {
+  four_tiles_ = gap != 0;
   const Tiling& tiling = routes_.tiling;
   const std::int64_t rows = tiling.rows_at(tile);
   const std::int64_t columns = tiling.columns_at(tile);
@@ -65,6 +73,7 @@ void TileRunner::run(const Odometer& tile, Folder* folder) {
     }
     streams.inputs[i] = patch.data;
     input_pitches[i] = patch.row_stride;
+    streams.gaps[i] = gap * input.walk.grid_strides.back();
   }
 
   for (int i = 0; i < kMaxOutputs; ++i) {
@@ -97,15 +106,26 @@ void TileRunner::run(const Odometer& tile, Folder* folder) {
   }
 }
 
-void TileRunner::run_loop(Streams& streams, std::int64_t count) {
-  streams.bypass_cache = routes_.streams;
-  for (int i = 0; routes_.streams && i < kMaxOutputs; ++i) {
+bool TileRunner::can_stream(const Streams& streams, std::int64_t count) const {
+  for (int i = 0; i < kMaxOutputs; ++i) {
+    if (i == routes_.folded) continue;
+    const std::int64_t bytes = count * routes_.outputs[i].size;
     const bool aligned = reinterpret_cast<std::uintptr_t>(streams.outputs[i]) % 16 == 0;
-    if (i != routes_.folded) streams.bypass_cache &= aligned && !routes_.outputs[i].staged;
+    if (routes_.outputs[i].staged || !aligned || !streams_cleanly(bytes)) return false;
   }
+  return true;
+}
+
+void TileRunner::run_loop(Streams& streams, std::int64_t count) {
+  streams.bypass_cache = routes_.streams && can_stream(streams, count);
   const std::int64_t whole = count & -routes_.block;
-  if (whole > 0) routes_.loops.apply(constants_, streams, whole);
+  if (whole > 0) apply(streams, whole);
   if (whole < count) run_partial_block(streams, whole, count - whole);
+}
+
+void TileRunner::apply(const Streams& streams, std::int64_t count) const {
+  (four_tiles_ ? routes_.loops.apply_to_four_tiles : routes_.loops.apply)(constants_, streams,
+                                                                          count);
 }
 
 /// The end of a run is copied out to a whole block, so that it meets the very same instructions.
@@ -115,8 +135,12 @@ void TileRunner::run_partial_block(const Streams& streams, std::int64_t done, st
   for (int i = 0; i < routes_.loops.inputs; ++i) {
     if (streams.repeats[i]) continue;
     const std::int64_t size = routes_.inputs[i].size;
-    std::memcpy(partial_blocks_[i].data(), streams.inputs[i] + done * size, count * size);
-    block.inputs[i] = partial_blocks_[i].data();
+    for (int tile = 0; tile < (four_tiles_ ? 4 : 1); ++tile) {
+      std::memcpy(partial_inputs_[i].data() + tile * kLargestBlockBytes,
+                  streams.inputs[i] + tile * streams.gaps[i] + done * size, count * size);
+    }
+    block.inputs[i] = partial_inputs_[i].data();
+    block.gaps[i] = kLargestBlockBytes;
   }
 
   std::array<std::byte*, kMaxOutputs> ends{};
@@ -125,14 +149,19 @@ void TileRunner::run_partial_block(const Streams& streams, std::int64_t done, st
     const std::int64_t size = routes_.outputs[i].size;
     const Gather gather = i == streams.folded ? streams.gather : Gather::Write;
     ends[i] = streams.outputs[i] + (gather == Gather::Condense ? done / 4 : done) * size;
-    block.outputs[i] = partial_blocks_[kMaxInputs + i].data();
+    block.outputs[i] = partial_outputs_[i].data();
     if (gather == Gather::Combine) std::memcpy(block.outputs[i], ends[i], count * size);
     if (gather == Gather::Condense) block.gather = Gather::Write;
   }
 
-  routes_.loops.apply(constants_, block, routes_.block);
+  apply(block, routes_.block);
   for (int i = 0; i < kMaxOutputs; ++i) {
-    if (ends[i] != nullptr) std::memcpy(ends[i], block.outputs[i], count * routes_.outputs[i].size);
+    const std::int64_t bytes = count * routes_.outputs[i].size;
+    if (streams.bypass_cache && i != streams.folded && ends[i] != nullptr) {
+      routes_.target.stream_row(block.outputs[i], ends[i], bytes, 0, bytes);
+    } else if (ends[i] != nullptr) {
+      std::memcpy(ends[i], block.outputs[i], bytes);
+    }
   }
 }
 

@@ -28,6 +28,7 @@ struct Routes {
   std::int64_t lane_bytes;
   std::int64_t block;  ///< In elements.
   bool streams;
+  bool takes_four_tiles;
   std::array<Route, kMaxInputs> inputs;
   std::array<Route, kMaxOutputs> outputs;
 
@@ -42,18 +43,23 @@ class TileRunner {
  public:
   explicit TileRunner(const Routes& routes) : routes_(routes), constants_(routes.constants()) {}
 
-  /// `folder` takes the folded output, and is null if there is none.
-  void run(const Odometer& tile, Folder* folder);
+  /// `folder` takes the folded output, and is null if there is none. With a `gap`, this also runs
+  /// the three tiles that follow at that distance along the grid's last axis.
+  void run(const Odometer& tile, Folder* folder, std::int64_t gap = 0);
 
  private:
   void run_loop(Streams& streams, std::int64_t count);
+  void apply(const Streams& streams, std::int64_t count) const;
+  bool can_stream(const Streams& streams, std::int64_t count) const;
   void run_partial_block(const Streams& streams, std::int64_t done, std::int64_t count);
 
   const Routes& routes_;
   const void* constants_;
+  bool four_tiles_ = false;
   std::array<Stage<kTileBytes>, kMaxInputs> input_stages_;
   std::array<TileBuffer, kMaxOutputs> output_buffers_;
-  std::array<Buffer<0>, kMaxInputs + kMaxOutputs> partial_blocks_;
+  std::array<Buffer<3 * kLargestBlockBytes>, kMaxInputs> partial_inputs_;
+  std::array<Buffer<0>, kMaxOutputs> partial_outputs_;
 };
 
 }  // namespace pullback::cpu

@@ -44,6 +44,15 @@ class Tiling {
     return std::min(columns, all_columns_ - tile[column_place_] * columns);
   }
 
+  /// How many tiles of full size follow each other along the grid's last axis, from this one on.
+  std::int64_t full_tiles_ahead(const Odometer& tile) const {
+    const int last = grid.size() - 1;
+    const std::int64_t full = last == row_place_      ? all_rows_ / rows
+                              : last == column_place_ ? all_columns_ / columns
+                                                      : grid[last];
+    return full - tile[last];
+  }
+
   std::int64_t rows = 1;
   std::int64_t columns = 1;
   bool short_rows = false;  ///< Too short to be worth a loop each, so a tile is taken as one run.
@@ -63,6 +72,10 @@ class Tiling {
   int row_place_ = -1;
   int column_place_ = 0;
 };
+
+/// Whether a run of stores may bypass the cache. Odd bytes at its ends have to be ordinary stores,
+/// and a line that gets both kinds costs as much as dozens of others.
+constexpr bool streams_cleanly(std::int64_t bytes) { return bytes % 16 == 0 || bytes >= 8192; }
 
 /// Whether these operands span enough memory for stores to bypass the cache.
 bool worth_streaming(const Shape& extents, std::span<const Operand* const> operands);

@@ -32,7 +32,7 @@ template <class V>
 struct Gate {
   typename V::Mask open;
 
-  PULLBACK_MATH V operator*(V gradient) const { return select(open, gradient, 0); }
+  PULLBACK_MATH V operator*(V gradient) const { return keep_where(open, gradient); }
 };
 
 struct Relu {

@@ -5,11 +5,22 @@
 namespace pullback::math {
 
 struct Summand : Backward<1, 1> {
+  static constexpr bool kLightFold = true;
   static constexpr Domain kDomain = Domain::Numbers;
 
   template <class V>
   static PULLBACK_MATH Values<V, 1> apply(const ConstantsOf<V>& /*c*/, V x) {
     return {x};
+  }
+};
+
+/// The bits of any element, and a mask.
+struct Masked : Formula<2, 1> {
+  static constexpr Domain kDomain = Domain::Integers;
+
+  template <class V>
+  static PULLBACK_MATH Values<V, 1> apply(const ConstantsOf<V>& /*c*/, V bits, V mask) {
+    return {bits & mask};
   }
 };
 

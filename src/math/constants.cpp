@@ -39,6 +39,10 @@ Constants<W> constants_for(const Parameters& parameters) {
     c.p = split<W>(p);
     c.p_minus_one = split<W>(p - 1);
     c.inverse_p = split<W>(1 / p);
+    if (std::abs(p) > 1 / kHugeExponent && std::abs(p) < kHugeExponent) {
+      // What the division rounded off, which the logarithm of a total would magnify.
+      c.inverse_p.tail += static_cast<W>(std::fma(-p, 1 / p, 1) / p);
+    }
     c.whole_p = static_cast<int>(std::clamp(p, 0.0, 1024.0));
     c.sign_of_p = p < 0 ? -1 : 1;
     // Each term is off by at most the smallest normal number. All of them make eps / 8 of this.

@@ -4,8 +4,8 @@
 
 namespace pullback::math {
 
-/// A loop adds at most this many terms one after another, or this many levels of a tree, before it
-/// hands their sum to a Total. Each costs up to eps / 2 of the terms' size, and the bound is 8 eps.
+/// A loop adds at most this many terms one after another before it hands their sum to a Total. Each
+/// costs up to eps / 2 of the terms' size, so the bound of 8 eps leaves room for a few more.
 inline constexpr int kLongestRun = 12;
 
 struct Sum {
@@ -19,7 +19,6 @@ struct Sum {
   }
 };
 
-/// A NaN on either side wins.
 struct Max {
   template <class V>
   static PULLBACK_MATH V identity() {
@@ -27,7 +26,7 @@ struct Max {
   }
   template <class V>
   static PULLBACK_MATH V combine(V a, V b) {
-    return select(is_nan(b), b, at_least(a, b));
+    return larger(a, b);
   }
 };
 

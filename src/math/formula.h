@@ -7,7 +7,8 @@ namespace pullback::math {
 enum class Domain : std::uint8_t {
   Floats,
   WideFloats,  ///< float32 and float64 only.
-  Numbers,     ///< The floats and the integers.
+  Integers,
+  Numbers,  ///< The floats and the integers.
 };
 
 /// A formula is the math at one point of a Sweep: `apply(constants, inputs...)` returns its
@@ -23,6 +24,8 @@ struct Formula {
 
   static constexpr bool kMayStore = true;
   static constexpr bool kMayFold = false;
+  static constexpr bool kLightFold =
+      false;  ///< It folds one output, faster than memory can feed it.
   using Fold = Sum;
 
   /// What a folded output gets, given its total.
@@ -44,6 +47,14 @@ struct Reduction : Formula<kInputCount, 1> {
   static constexpr bool kMayStore = false;
   static constexpr bool kMayFold = true;
 };
+
+/// Whether a back end builds F's loop for elements of `kBytes` bytes whose wide type is W.
+template <class F, class W, std::size_t kBytes>
+inline constexpr bool kTakes = F::kDomain == Domain::Numbers ||
+                               (std::is_integral_v<W> ? F::kDomain == Domain::Integers
+                                                      : F::kDomain == Domain::Floats ||
+                                                            (F::kDomain == Domain::WideFloats &&
+                                                             kBytes == sizeof(W)));
 
 template <class F, class V, std::size_t... kInput>
 PULLBACK_MATH Values<V, F::kOutputs> evaluate(const ConstantsOf<V>& c,

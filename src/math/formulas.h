@@ -8,7 +8,7 @@ namespace pullback::math {
 
 /// Every formula. A Sweep names one by its place here, and each back end builds its loops from
 /// this list.
-using Formulas = decltype(List<Summand, SignedSum, Affine, ComplexAffine>() +
+using Formulas = decltype(List<Summand, Masked, SignedSum, Affine, ComplexAffine>() +
                           List<Swiglu, SwigluGrad, Hoisted, HoistedGrad>() +
                           Activations::Map<Outer>() + Activations::Map<Inner>() +
                           Activations::Map<OuterGrad>() + Activations::Map<InnerGrad>() +

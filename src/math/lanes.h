@@ -67,6 +67,17 @@ PULLBACK_MATH V clamp(V x, std::type_identity_t<V> low, std::type_identity_t<V> 
   return at_most(at_least(x, low), high);
 }
 
+// A lane type may overload these two with something shorter.
+template <class V>
+PULLBACK_MATH V keep_where(typename V::Mask mask, V a) {
+  return select(mask, a, V(0));
+}
+/// A NaN on either side wins.
+template <class V>
+PULLBACK_MATH V larger(V a, V b) {
+  return select(is_nan(b), b, at_least(a, b));
+}
+
 /// Horner's rule, highest power first.
 template <class V, class... Rest>
 PULLBACK_MATH V polynomial(V x, double leading, Rest... rest) {

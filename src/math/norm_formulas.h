@@ -10,6 +10,7 @@ namespace pullback::math {
 template <class Norm>
 struct PlainNorm : Reduction<2> {
   using Fold = typename Norm::Fold;
+  static constexpr bool kLightFold = !std::is_same_v<Norm, AnyPower>;
 
   template <class V>
   static PULLBACK_MATH Values<V, 1> apply(const ConstantsOf<V>& c, V x, V y) {
@@ -48,6 +49,7 @@ struct RescaledNorm : Formula<3, 1> {
 };
 
 struct Ties : Reduction<3> {
+  static constexpr bool kLightFold = true;
   static constexpr int kWideInputs = 1;
 
   template <class V>

@@ -16,9 +16,10 @@ struct NormTraits {
   static constexpr bool kPolynomial = false;  ///< pull is g * slope(v / norm), a small whole power.
 };
 
+/// -1, 0 or 1.
 template <class V>
-PULLBACK_MATH V times_sign(V g, V v) {
-  return zero_where(v == 0, g * copy_sign(V(1), v));
+PULLBACK_MATH V sign(V v) {
+  return zero_where(v == 0, copy_sign(V(1), v));
 }
 
 /// p = 0
@@ -53,7 +54,7 @@ struct Manhattan : NormTraits {
   }
   template <class V>
   static PULLBACK_MATH V pull(const ConstantsOf<V>& /*c*/, V v, V /*norm*/, V g) {
-    return times_sign(g, v);
+    return sign(v) * g;
   }
 };
 
@@ -139,11 +140,15 @@ struct Extreme : NormTraits {
   }
   template <class V>
   static PULLBACK_MATH V tie(V v, V norm) {
-    return select(abs(v) == norm, V(1), V(0));
+    return keep_where(abs(v) == norm, V(1));
+  }
+  template <class V>
+  static PULLBACK_MATH V direction(V v, V norm) {
+    return keep_where(abs(v) == norm, copy_sign(V(1), v));
   }
   template <class V>
   static PULLBACK_MATH V pull(const ConstantsOf<V>& /*c*/, V v, V norm, V g) {
-    return select(abs(v) == norm, times_sign(g, v), V(0));
+    return direction(v, norm) * zero_where(norm == 0, g);
   }
 };
 
@@ -155,8 +160,7 @@ template <class Norm, class V>
 PULLBACK_MATH V root_or_nan(const ConstantsOf<V>& c, V total) {
   const V norm = Norm::root(c, total);
   if constexpr (Norm::kSumsPowers) {
-    const auto safe = (c.smallest_safe_total < total) & (total < Format<V>::kInfinity) &
-                      (norm < Format<V>::kInfinity);
+    const auto safe = (c.smallest_safe_total < total) & (0 < norm) & (norm < Format<V>::kInfinity);
     return select(safe, norm, Format<V>::kNan);
   } else {
     return norm;
@@ -177,7 +181,8 @@ struct Rescaled {
   }
 };
 
-/// Norm::pull for loops that use one distance for many coordinates: it divides once, ahead.
+/// Norm::pull for loops that use one distance for many coordinates: what depends on the
+/// distance alone is done once, ahead, and the rest ends in a multiply-add.
 template <class Norm, class V>
 struct Pull {
   V scale;
@@ -190,6 +195,8 @@ struct Pull {
       const auto huge = 1 / Format<V>::kSmallest < norm;
       return {zero_where(norm < Format<V>::kSmallest, select(huge, V(4), V(1)) / norm),
               select(huge, g * Norm::slope(c, V(0.25)), g)};
+    } else if constexpr (std::is_same_v<Norm, Extreme>) {
+      return {norm, zero_where(norm == 0, g)};
     } else {
       return {norm, g};
     }
@@ -198,6 +205,10 @@ struct Pull {
   PULLBACK_MATH V add_to(const ConstantsOf<V>& c, V total, V v) const {
     if constexpr (Norm::kPolynomial) {
       return fma(Norm::slope(c, v * scale), gain, total);
+    } else if constexpr (std::is_same_v<Norm, Manhattan>) {
+      return fma(sign(v), gain, total);
+    } else if constexpr (std::is_same_v<Norm, Extreme>) {
+      return fma(Extreme::direction(v, scale), gain, total);
     } else {
       return total + Norm::pull(c, v, scale, gain);
     }

@@ -16,10 +16,10 @@ struct NormFacts {
 };
 
 template <class... Norm>
-constexpr auto facts_of(math::List<Norm...> /*norms*/) {
+constexpr auto norm_facts(math::List<Norm...> /*norms*/) {
   return std::array{NormFacts{Norm::kSumsPowers, Norm::kPullUsesNorm}...};
 }
-constexpr auto kFacts = facts_of(math::Norms());
+constexpr auto kFacts = norm_facts(math::Norms());
 
 Tensor at_rank(const Tensor& tensor, int rank) {
   return with_unit_axes(tensor, padded(tensor.shape(), rank));

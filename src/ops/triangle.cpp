@@ -1,6 +1,7 @@
 #include "pullback/triangle.h"
 
-#include "ops/call.h"
+#include "math/formulas.h"
+#include "ops/views.h"
 
 namespace pullback {
 namespace {
@@ -11,6 +12,37 @@ struct Names {
   const char* output;
 };
 
+/// tril keeps column - row <= diagonal, and triu keeps the same with both sides negated.
+Move::Band band_of(const Shape& shape, const TrilTriuOptions& options) {
+  const int row = shape.size() - 2;
+  const std::int64_t sign = options.lower ? 1 : -1;
+  Move::Band band{Strides::filled(row, 0),
+                  sign * std::clamp(options.diagonal, -shape[row], shape.back())};
+  band.slopes.push_back(-sign);
+  band.slopes.push_back(sign);
+  return band;
+}
+
+/// Short rows are slow to copy one by one. So many small matrices share one mask, made ahead.
+bool has_many_small_matrices(const Tensor& x) {
+  const std::int64_t columns = x.shape().back();
+  const std::int64_t matrix = x.shape()[x.rank() - 2] * columns;
+  return x.size() >= 4096 && columns <= 128 &&
+         matrix <= std::min<std::int64_t>(x.size() / 16, 1 << 14);
+}
+
+void apply_mask(Call& call, const Tensor& x, const TrilTriuOptions& options, const Tensor& result) {
+  const Shape matrix{x.shape()[x.rank() - 2], x.shape().back()};
+  const Tensor mask = call.scratch(matrix, x.dtype());
+  std::array<std::byte, 16> ones{};
+  ones.fill(std::byte{0xFF});
+  call.fill(mask, ones);
+  call.move(mask, mask, band_of(matrix, options));
+  const Tensor bits = as_bits(x);
+  call.sweep({math::kFormula<math::Masked>, bits.dtype(), bits.shape()}, {bits, as_bits(mask)},
+             {as_bits(result)});
+}
+
 /// The mask is its own backward.
 void keep_triangle(const Context& ctx, const Names& names, const Tensor& x,
                    const TrilTriuOptions& options, Tensor* out) {
@@ -18,15 +50,11 @@ void keep_triangle(const Context& ctx, const Names& names, const Tensor& x,
   const DType dtype = call.read(names.input, x, Accepts::All);
   if (x.rank() < 2) call.refuse(names.input, " must have at least 2 axes, got shape ", x.shape());
   const Tensor& result = call.output(names.output, out, x.shape(), dtype, x.size());
-
-  // tril keeps column - row <= diagonal, and triu keeps the same with both sides negated.
-  const int row = x.rank() - 2;
-  const std::int64_t sign = options.lower ? 1 : -1;
-  Move::Band band{Strides::filled(row, 0),
-                  sign * std::clamp(options.diagonal, -x.shape()[row], x.shape().back())};
-  band.slopes.push_back(-sign);
-  band.slopes.push_back(sign);
-  call.move(x, result, band);
+  if (result.defined() && has_many_small_matrices(x)) {
+    apply_mask(call, x, options, result);
+  } else {
+    call.move(x, result, band_of(x.shape(), options));
+  }
   call.finish();
 }
 

@@ -1,5 +1,6 @@
 #include "ops/views.h"
 
+#include <bit>
 #include <bitset>
 
 #include "math/formulas.h"
@@ -17,6 +18,13 @@ Tensor as_reals(const Tensor& tensor) {
   strides.push_back(1);
   const DType real = tensor.dtype() == DType::Complex64 ? DType::Float32 : DType::Float64;
   return Tensor::view(tensor.raw_data(), real, shape, {strides, tensor.device()});
+}
+
+Tensor as_bits(const Tensor& tensor) {
+  const Tensor reals = as_reals(tensor);
+  constexpr std::array kIntegers{DType::UInt8, DType::Int16, DType::Int32, DType::Int64};
+  return Tensor::view(reals.raw_data(), kIntegers.at(std::countr_zero(size_of(reals.dtype()))),
+                      reals.shape(), {reals.strides(), reals.device()});
 }
 
 Tensor complex_part(const Tensor& tensor, int part) {

@@ -7,6 +7,9 @@ namespace pullback {
 /// A complex tensor as reals, with a last axis of 2. Any other tensor as it is.
 Tensor as_reals(const Tensor& tensor);
 
+/// The tensor, or if it is complex its reals, as integers of the same size.
+Tensor as_bits(const Tensor& tensor);
+
 /// The real (0) or imaginary (1) parts of a complex tensor.
 Tensor complex_part(const Tensor& tensor, int part);
 

@@ -73,7 +73,7 @@ class SumPulls {
       W* scales = scales_.template as<W>();
       W* gains = gains_.template as<W>();
       for (std::int64_t at = 0; at < others * own_; at += V::kLanes) {
-        const Pull pull = Pull::prepare(c_, V::load(scales + at), V::load(gains + at));
+        Pull pull = Pull::prepare(c_, V::load(scales + at), V::load(gains + at));
         pull.scale.store(scales + at);
         pull.gain.store(gains + at);
       }
@@ -100,8 +100,8 @@ class SumPulls {
           const W* other = b_.template as<W>() + j * depth + start;
           const V b =
               V::of([&](std::int64_t k) PULLBACK_SIMD { return hn::Set(V::kTag, other[k]); });
-          const Pull pull{fourfold(scales_.template as<W>() + j * own + lane),
-                          fourfold(gains_.template as<W>() + j * own + lane)};
+          Pull pull{fourfold(scales_.template as<W>() + j * own + lane),
+                    fourfold(gains_.template as<W>() + j * own + lane)};
           sum = pull.add_to(c, sum, a - b);
         }
         W* place = total_at(start, lane);

@@ -41,8 +41,12 @@ struct Folding {
     }
     if (at == 0) return total;
     B blocks = B::load(row);
-    for (at -= B::kLanes; at > 0; at -= B::kLanes)
-      blocks = Fold::combine(blocks, B::load(row + at));
+    if (at >= 2 * B::kLanes) blocks = Fold::combine(blocks, B::load(row + B::kLanes));
+    if (at >= 3 * B::kLanes) {
+      B later = B::load(row + 2 * B::kLanes);
+      if (at == 4 * B::kLanes) later = Fold::combine(later, B::load(row + 3 * B::kLanes));
+      blocks = Fold::combine(blocks, later);
+    }
     const V whole = condense<Fold>(blocks);
     return length % B::kLanes == 0 ? whole : Fold::combine(whole, total);
   }

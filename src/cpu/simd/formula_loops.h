@@ -27,11 +27,11 @@ class Reader {
     next_ = spare.as<T>();
   }
 
-  PULLBACK_SIMD Block<WideOf<T>> read() {
-    const Block<WideOf<T>> block = load(next_);
-    next_ += step_;
-    return block;
+  PULLBACK_SIMD Block<WideOf<T>> read(std::int64_t bytes_ahead = 0) const {
+    return load(
+        reinterpret_cast<const T*>(reinterpret_cast<const std::byte*>(next_) + bytes_ahead));
   }
+  PULLBACK_SIMD void advance() { next_ += step_; }
 
  private:
   const T* next_;
@@ -56,20 +56,34 @@ struct Loop<F, T, std::index_sequence<kIn...>, std::index_sequence<kOut...>> {
   template <std::size_t kInput>
   using ReaderOf = Reader<std::conditional_t<(kInput < F::kInputs - F::kWideInputs), T, W>>;
 
+  template <bool kFourTiles>
   static void apply(const void* constants, const Streams& streams, std::int64_t count) {
     std::array<Buffer<0>, F::kInputs> spare;
-    run(*static_cast<const math::Constants<W>*>(constants), streams, count,
-        ReaderOf<kIn>(streams.inputs[kIn], streams.repeats[kIn], spare[kIn])...);
+    run<kFourTiles>(*static_cast<const math::Constants<W>*>(constants), streams, count,
+                    ReaderOf<kIn>(streams.inputs[kIn], streams.repeats[kIn], spare[kIn])...);
   }
 
   /// `c` and `streams` are copies, which no store can be suspected of changing.
+  template <bool kFourTiles>
   static PULLBACK_SIMD void run(const math::Constants<W> c, const Streams streams,
                                 std::int64_t count, ReaderOf<kIn>... inputs) {
-    for (std::int64_t at = 0; at < count; at += V::kLanes) {
-      const math::Values<V, F::kOutputs> results = F::apply(c, inputs.read()...);
+    for (std::int64_t at = 0; at < count; at += V::kLanes, (inputs.advance(), ...)) {
+      math::Values<V, F::kOutputs> results;  // Were it const, GCC 12 would keep it in memory.
+      if constexpr (kFourTiles) {
+        results = {F::Fold::combine(two_tiles(c, streams, 0, inputs...),
+                                    two_tiles(c, streams, 2, inputs...))};
+      } else {
+        results = F::apply(c, inputs.read()...);
+      }
       (emit(results.at[kOut], streams.outputs[kOut], streams.folded == int{kOut}, streams, at),
        ...);
     }
+  }
+
+  static PULLBACK_SIMD V two_tiles(const math::Constants<W>& c, const Streams& streams, int first,
+                                   ReaderOf<kIn>... inputs) {
+    return F::Fold::combine(F::apply(c, inputs.read(first * streams.gaps[kIn])...).at[0],
+                            F::apply(c, inputs.read((first + 1) * streams.gaps[kIn])...).at[0]);
   }
 
   static PULLBACK_SIMD void emit(V values, std::byte* output, bool folded, const Streams& streams,
@@ -101,9 +115,9 @@ bool finish(const void* constants, std::byte* totals, std::int64_t count) {
 template <class F, class T>
 constexpr FormulaLoops loops_of() {
   FormulaLoops loops{F::kInputs, F::kWideInputs};
-  if constexpr (F::kDomain == math::Domain::Numbers || std::is_floating_point_v<T> ||
-                (F::kDomain == math::Domain::Floats && !std::is_integral_v<T>)) {
-    loops.apply = Loop<F, T>::apply;
+  if constexpr (math::kTakes<F, WideOf<T>, sizeof(T)>) {
+    loops.apply = Loop<F, T>::template apply<false>;
+    if constexpr (F::kLightFold) loops.apply_to_four_tiles = Loop<F, T>::template apply<true>;
     if constexpr (F::kMayFold) loops.fold = &FoldLoopsOf<typename F::Fold, WideOf<T>>::kLoops;
     if constexpr (!F::kMayStore) loops.finish = finish<F, WideOf<T>>;
   }

@@ -117,8 +117,15 @@ struct Bundle {
     return Bundle(hn::IfThenZeroElse(mask.m[I], a.v[I])...);
   }
 
+  friend PULLBACK_SIMD Bundle keep_where(Mask mask, Bundle a) {
+    return Bundle(hn::IfThenElseZero(mask.m[I], a.v[I])...);
+  }
+
 #if HWY_ARCH_X86
-  // These give their second operand if either is NaN.
+  // Max and Min give their second operand if either is NaN.
+  friend PULLBACK_SIMD Bundle larger(Bundle a, Bundle b) {
+    return at_least(a, b) | Bundle(hn::VecFromMask(D(), hn::IsNaN(b.v[I]))...);
+  }
   friend PULLBACK_SIMD Bundle at_least(Bundle a, Bundle low) {
     return Bundle(hn::Max(low.v[I], a.v[I])...);
   }

@@ -36,8 +36,7 @@ class PairTiles {
         const auto* panel = reinterpret_cast<const W*>(panels_[column / V::kLanes].load(
             kTarget, b.from(column, start).transposed(), depth, width, kWide));
         for (std::int64_t row = 0; row < rows; row += kHeld) {
-          const Totals totals =
-              fold(points, row, rows - 1, panel, width, depth, column, accumulate);
+          Totals totals = fold(points, row, rows - 1, panel, width, depth, column, accumulate);
           for_each_held([&](auto held) PULLBACK_SIMD {
             if (row + held >= rows) return;
             V total = totals.at[held];

@@ -123,6 +123,7 @@ template <class D>
 PULLBACK_SIMD inline void stream_bytes(D /*tag*/, hn::Vec<D> bytes, std::uint8_t* to) {
   if constexpr (hn::MaxLanes(D()) <= 16) {
     hn::Stream(bytes, D(), to);
+    HWY_FENCE;  // Or the compiler takes turns between lines, and fewer are joined.
   } else {
     const hn::Half<D> half;
     stream_bytes(half, hn::LowerHalf(half, bytes), to);
