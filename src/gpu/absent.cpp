@@ -21,8 +21,8 @@ std::size_t gpu::scratch_bytes(const Launch& /*launch*/) { refuse(); }
 void gpu::run(const Context& /*ctx*/, const Launch& /*launch*/, std::byte* /*scratch*/) {
   refuse();
 }
-void gpu::copy_bytes(const Context& /*ctx*/, void* /*target*/, Device /*to*/, const void* /*source*/,
-                     Device /*from*/, std::size_t /*bytes*/) {
+void gpu::copy_bytes(const Context& /*ctx*/, void* /*target*/, Device /*to*/,
+                     const void* /*source*/, Device /*from*/, std::size_t /*bytes*/) {
   refuse();
 }
 void gpu::synchronize(const Context& /*ctx*/) { refuse(); }

@@ -6,7 +6,9 @@
 namespace pullback::gpu {
 
 template <class Kind>
-concept NeedsScratch = requires(const Kind& launch) { scratch_for(launch); };
+concept NeedsScratch = requires(const Kind& launch) {
+  scratch_for(launch);
+};
 
 std::size_t scratch_bytes(const Launch& launch) {
   const auto bytes = []<class Kind>(const Kind& kind) -> std::size_t {

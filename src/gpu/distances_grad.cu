@@ -160,14 +160,20 @@ void queue(const DistancesGrad& job, Stream stream) {
     const Pairs& pairs = job.pairs;
     int quads = 1;
     while (quads < kSide && quads * kQuad < pairs.d) quads *= 2;
-    GradArgs<W> args{Points<W>::of(pairs), Matrix::of(job.distances), Matrix::of(job.weights),
-                     Matrix::of(job.out), job.chunk, quads, {}};
+    GradArgs<W> args{Points<W>::of(pairs),
+                     Matrix::of(job.distances),
+                     Matrix::of(job.weights),
+                     Matrix::of(job.out),
+                     job.chunk,
+                     quads,
+                     {}};
     Offsets next_chunk{};
     next_chunk[kOut] = job.chunk_stride * job.out.element_bytes();
     add_counter(args.tiles, kCoordinate, pairs.d, kWidth);
     add_counter(args.tiles, kI, pairs.n, kSide);
     add_counter(args.tiles, kJ, pairs.m, job.chunk, next_chunk);
-    add_batch(args.tiles, pairs.batch, {&pairs.a, &pairs.b, &job.distances, &job.weights, &job.out});
+    add_batch(args.tiles, pairs.batch,
+              {&pairs.a, &pairs.b, &job.distances, &job.weights, &job.out});
     launch(sum_gradients<Norm, W>, args, stream, args.tiles.size);
   });
 }

@@ -10,9 +10,9 @@
 namespace pullback::gpu {
 
 template <int kBytes>
-using Unsigned = std::conditional_t<
-    kBytes <= 2, std::conditional_t<kBytes == 1, std::uint8_t, std::uint16_t>,
-    std::conditional_t<kBytes == 4, std::uint32_t, std::uint64_t>>;
+using Unsigned =
+    std::conditional_t<kBytes <= 2, std::conditional_t<kBytes == 1, std::uint8_t, std::uint16_t>,
+                       std::conditional_t<kBytes == 4, std::uint32_t, std::uint64_t>>;
 
 /// The lane type of math/: one number in one thread's registers.
 template <class T>
@@ -24,8 +24,8 @@ struct Lane {
 
   Lane() = default;
   template <class Number>
-    requires std::is_arithmetic_v<Number>
-  PULLBACK_MATH Lane(Number number) : value(static_cast<T>(number)) {}
+  requires std::is_arithmetic_v<Number> PULLBACK_MATH Lane(Number number)
+      : value(static_cast<T>(number)) {}
 
   friend PULLBACK_MATH Lane operator+(Lane a, Lane b) { return a.value + b.value; }
   friend PULLBACK_MATH Lane operator-(Lane a, Lane b) { return a.value - b.value; }
@@ -50,8 +50,14 @@ struct Lane {
   friend PULLBACK_MATH bool is_nan(Lane a) { return a.value != a.value; }
   friend PULLBACK_MATH Lane select(bool mask, Lane a, Lane b) { return mask ? a.value : b.value; }
   friend PULLBACK_MATH Lane zero_where(bool mask, Lane a) { return select(mask, 0, a); }
-  friend PULLBACK_MATH Lane at_least(Lane a, Lane low) { return select(a < low, low, a); }
-  friend PULLBACK_MATH Lane at_most(Lane a, Lane high) { return select(high < a, high, a); }
+  friend PULLBACK_MATH Lane at_least(Lane a, Lane low) {
+    if constexpr (std::is_same_v<T, float>) return raise_to(a.value, low.value);
+    return select(a < low, low, a);
+  }
+  friend PULLBACK_MATH Lane at_most(Lane a, Lane high) {
+    if constexpr (std::is_same_v<T, float>) return lower_to(a.value, high.value);
+    return select(high < a, high, a);
+  }
 };
 
 template <class T>

@@ -107,7 +107,8 @@ void find_nearest(PULLBACK_ARGUMENT NearestArgs<W> args) {
     PULLBACK_ROLLED
     for (int place = 0; files && place < args.k; ++place) {
       const Neighbour<W> found = lists.get(own_row, place);
-      if (args.distances.present()) args.distances.set(origin[kDistances], i, place, found.distance);
+      if (args.distances.present())
+        args.distances.set(origin[kDistances], i, place, found.distance);
       if (args.indices.present()) {
         *reinterpret_cast<std::int64_t*>(args.indices.at(origin[kIndices], i, place)) = found.j;
       }
@@ -121,8 +122,11 @@ void queue(const Nearest& job, Stream stream) {
   with_norm(job.pairs, [&]<class Norm, class W>(Norm, W) {
     constexpr int kDown = kCheapSteps<Norm, W> ? 2 : 1;
     const Pairs& pairs = job.pairs;
-    NearestArgs<W> args{Points<W>::of(pairs), Matrix::of(job.distances), Matrix::of(job.indices),
-                        static_cast<int>(job.k), {}};
+    NearestArgs<W> args{Points<W>::of(pairs),
+                        Matrix::of(job.distances),
+                        Matrix::of(job.indices),
+                        static_cast<int>(job.k),
+                        {}};
     add_counter(args.tiles, kI, pairs.n, PairTile<W, kDown>::kRows);
     add_batch(args.tiles, pairs.batch, {&pairs.a, &pairs.b, &job.distances, &job.indices});
     launch(find_nearest<Norm, W, kDown>, args, stream, args.tiles.size);

@@ -115,7 +115,9 @@ void sum_pulls(PULLBACK_ARGUMENT SumArgs<Norm, W> args) {
   }
 }
 
-bool sums_over(const Operand& gradient, int axis) { return !gradient || gradient.strides[axis] == 0; }
+bool sums_over(const Operand& gradient, int axis) {
+  return !gradient || gradient.strides[axis] == 0;
+}
 
 /// The rows of a gradient: its points, then the batch axes that it does not sum over.
 Odometer rows_of(const Operand& gradient, const Shape& batch, std::int64_t points) {

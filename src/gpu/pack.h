@@ -10,7 +10,7 @@ namespace pullback::gpu {
 template <int kBytes, int kLanes>
 struct alignas(kPackBytes) Pack {
   using Unit = Unsigned<kBytes>;
-  using Word = Unsigned<kBytes < 4 ? 4 : kBytes>;
+  using Word = Unsigned < kBytes<4 ? 4 : kBytes>;
   static constexpr int kPerWord = kBytes < 4 ? 4 / kBytes : 1;
 
   std::array<Word, kLanes / kPerWord> words;
@@ -75,7 +75,8 @@ PULLBACK_DEVICE void store(const TiledOperand& operand, std::int64_t first_lane,
   }
   with_unsigned<kSmallest, kBytes>(operand.encoding.bytes, [&]<class Unit>(Unit) {
     for_each_lane<kLanes>(operand, seat, [&](int lane, int offset) {
-      if (lane < lanes) *reinterpret_cast<Unit*>(first + offset) = static_cast<Unit>(pack.get(lane));
+      if (lane < lanes)
+        *reinterpret_cast<Unit*>(first + offset) = static_cast<Unit>(pack.get(lane));
     });
   });
 }
@@ -117,7 +118,8 @@ PULLBACK_DEVICE Pack<kBytes, kLanes> narrow(const TiledOperand& operand,
       if constexpr (kBytes == 2) {
         const float low = values[2 * word].value;
         const float high = values[2 * word + 1].value;
-        pack.words[word] = dtype == DType::BFloat16 ? to_bfloat16(low, high) : to_float16(low, high);
+        pack.words[word] =
+            dtype == DType::BFloat16 ? to_bfloat16(low, high) : to_float16(low, high);
       } else {
         pack.words[word] = encode(values[word], dtype);
       }

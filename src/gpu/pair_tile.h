@@ -67,7 +67,9 @@ class PairTile {
       : points_(points), origin_(origin), first_j_(first_j) {}
 
   static PULLBACK_DEVICE int row_of(int pair) { return thread_row() + pair / kAcross * kSide; }
-  static PULLBACK_DEVICE int column_of(int pair) { return thread_column() + pair % kAcross * kSide; }
+  static PULLBACK_DEVICE int column_of(int pair) {
+    return thread_column() + pair % kAcross * kSide;
+  }
 
   /// Calls `visit(pair, i, j)` for those of the thread's pairs that exist.
   template <class Visit>

@@ -100,6 +100,24 @@ PULLBACK_DEVICE std::uint32_t opaque(std::uint32_t value) {
   return value;
 }
 
+// Max and min that keep a NaN in `a`. Since sm_80 each is one instruction.
+__host__ __device__ inline float raise_to(float a, float low) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(low));
+  return a;
+#else
+  return a < low ? low : a;
+#endif
+}
+__host__ __device__ inline float lower_to(float a, float high) {
+#if __CUDA_ARCH__ >= 800
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(high));
+  return a;
+#else
+  return high < a ? high : a;
+#endif
+}
+
 // The narrowing conversions round to nearest even, and put `low` in the lower half of the word.
 #if defined(__HIP__)
 PULLBACK_DEVICE float from_float16(std::uint16_t bits) {

@@ -124,7 +124,8 @@ struct Points {
   PULLBACK_OUT_OF_LINE V rescaled_distance(Pair pair) const {
     const V unit = math::Extreme::root(constants, total<math::Extreme>(pair));
     if (unit == 0) return 0;
-    const V sum = fold<math::Sum>(pair, [&](V v) { return math::Rescaled::term(constants, v, unit); });
+    const V sum =
+        fold<math::Sum>(pair, [&](V v) { return math::Rescaled::term(constants, v, unit); });
     return math::Rescaled::norm(constants, sum, unit);
   }
 

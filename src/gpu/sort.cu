@@ -41,9 +41,11 @@ void take_wide_step(PULLBACK_ARGUMENT SortArgs args) {
 PULLBACK_KERNEL(4)
 void take_narrow_steps(PULLBACK_ARGUMENT SortArgs args) {
   auto& run = shared<std::array<std::uint64_t, kRun>>();
-  for (std::uint32_t first = block_index() * kRun; first < args.count; first += grid_size() * kRun) {
+  for (std::uint32_t first = block_index() * kRun; first < args.count;
+       first += grid_size() * kRun) {
     const std::uint32_t count = args.count - first < kRun ? args.count - first : kRun;
-    for (std::uint32_t at = thread_index(); at < count; at += kThreads) run[at] = args.keys[first + at];
+    for (std::uint32_t at = thread_index(); at < count; at += kThreads)
+      run[at] = args.keys[first + at];
     barrier();
     SortArgs step{run.data(), count, args.merged, args.gap};
     while (step.gap < kRun && step.merged < args.count) {
@@ -55,7 +57,8 @@ void take_narrow_steps(PULLBACK_ARGUMENT SortArgs args) {
         step.gap /= 2;
       }
     }
-    for (std::uint32_t at = thread_index(); at < count; at += kThreads) args.keys[first + at] = run[at];
+    for (std::uint32_t at = thread_index(); at < count; at += kThreads)
+      args.keys[first + at] = run[at];
   }
 }
 

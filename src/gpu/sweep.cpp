@@ -5,6 +5,7 @@
 #include "gpu/runtime.h"
 #include "gpu/sweep_plan.h"
 #include "gpu/tiler.h"
+#include "math/formulas.h"
 #include "plan/axes.h"
 
 namespace pullback::gpu {
@@ -21,18 +22,10 @@ DType lane_dtype(DType dtype) {
   return is_float(dtype) || dtype == DType::Int64 ? wide_type(dtype) : DType::Int32;
 }
 
-/// Whether the kernels for 16-bit floats can hold the sweep's operands.
-bool fits_halves(const Sweep& sweep) {
-  if (!is_float(sweep.dtype) || size_of(sweep.dtype) != 2) return false;
-  const HalfKernel kernel = half_kernel(sweep.formula);
-  const auto is_half = [](const Operand& operand) {
-    return !operand || operand.element_bytes() == 2;
-  };
-  for (int out = 0; out < kMaxOutputs; ++out) {
-    if (out != sweep.folded && !is_half(sweep.outputs[out])) return false;
-  }
-  return kernel.entry != nullptr &&
-         std::all_of(sweep.inputs.begin(), sweep.inputs.begin() + kernel.plain_inputs, is_half);
+template <class... F>
+int first_wide_input(int formula, math::List<F...> /*formulas*/) {
+  constexpr std::array kFirst = {F::kInputs - F::kWideInputs...};
+  return kFirst.at(formula);
 }
 
 Tiler::Operands operands_of(const Sweep& sweep) {
@@ -50,8 +43,13 @@ void plan_passes(FoldPlan& plan, const Tiler& tiler, const Tiling& tiling) {
   Box box = {tiling.extents[kPlane], tiling.extents[kRow], row_slots};
   const auto narrow = [&](BoxAxis axis, int terms, int kept) {
     if (terms > 1) box[axis] = kept;
-    return FoldPass{Divider::by(box[kRow]), Divider::by(box[kColumn]),
-                    box[kPlane] * box[kRow] * box[kColumn], axis, pitches[axis], terms, kept};
+    return FoldPass{Divider::by(box[kRow]),
+                    Divider::by(box[kColumn]),
+                    box[kPlane] * box[kRow] * box[kColumn],
+                    axis,
+                    pitches[axis],
+                    terms,
+                    kept};
   };
 
   std::optional<BoxAxis> last;
@@ -74,10 +72,13 @@ class Stage {
         reads_partials_(reads_partials),
         lane_(lane_dtype(sweep.dtype)),
         lane_bytes_(static_cast<int>(size_of(lane_))),
-        halves_(fits_halves(sweep)),
+        halves_(wide_type(sweep.dtype) != sweep.dtype),
         tiler_(sweep.extents, operands_of(sweep), halves_ ? 2 : lane_bytes_,
                sweep.folded < 0 ? -1 : kFirstOutput + sweep.folded),
         steps_per_chunk_(tiler_.steps()) {
+    for (int in = first_wide_input(sweep.formula, math::Formulas()); in < kMaxInputs; ++in) {
+      tiler_.widen(in, lane_bytes_);
+    }
     const std::int64_t steps = tiler_.steps();
     if (steps <= kMostStepsUncut) return;
     for (int axis = 0; axis < sweep.extents.size(); ++axis) {
@@ -145,7 +146,7 @@ class Stage {
     if (lane_ == DType::Float64) return start(full_kernel<double>(), stream);
     if (lane_ == DType::Int32) return start(full_kernel<std::uint32_t>(), stream);
     if (lane_ == DType::Int64) return start(full_kernel<std::uint64_t>(), stream);
-    start(halves_ ? half_kernel(sweep_.formula).entry : full_kernel<float>(), stream);
+    start(halves_ ? half_kernel(sweep_.formula) : full_kernel<float>(), stream);
   }
 
   template <class W>
@@ -162,14 +163,14 @@ class Stage {
     if (sweep_.folded >= 0) {
       args.fold.steps = tiler_.steps();
       args.fold.finishes = chunks_ == 1;
-      args.fold.chunk_stride = totals_ * lane_bytes_;
+      args.fold.chunk_stride = chunks_ == 1 ? 0 : totals_ * lane_bytes_;
       args.fold.set_on_nan = sweep_.set_on_nan;
       plan_passes(args.fold, tiler_, args.tiling);
     }
     // A launch that seldom runs should cost little when it does not.
     const std::int64_t shares = args.tiling.shares;
-    launch(kernel, args, stream, sweep_.run_if != nullptr ? std::min(shares, kEnoughBlocks) : shares,
-           tiler_.threads());
+    launch(kernel, args, stream,
+           sweep_.run_if != nullptr ? std::min(shares, kEnoughBlocks) : shares, tiler_.threads());
   }
 
   const Sweep& sweep_;

@@ -152,10 +152,7 @@ struct Finishing : math::Reduction<1> {
 
 template <class F, class W, int kBytes>
 SweepKernel<W> kernel_of() {
-  constexpr bool kInDomain = std::is_integral_v<W>
-                                 ? F::kDomain == math::Domain::Numbers
-                                 : F::kDomain != math::Domain::WideFloats || kBytes == sizeof(W);
-  if constexpr (kInDomain) {
+  if constexpr (math::kTakes<F, W, kBytes>) {
     return sweep<F, W, kBytes>;
   } else {
     return nullptr;
@@ -166,20 +163,20 @@ SweepKernel<W> kernel_of() {
 template <class F>
 using FinishingOf = std::conditional_t<F::kMayStore, math::Summand, Finishing<F>>;
 
-template <class W, class... F>
+template <class W, int kBytes, class... F>
 SweepKernel<W> kernel_at(int formula, math::List<F...> /*formulas*/) {
-  static const std::array kernels{kernel_of<F, W, sizeof(W)>()...};
+  static const std::array kernels{kernel_of<F, W, kBytes>()...};
   return kernels.at(formula);
 }
 
 template <class W>
 SweepKernel<W> SweepKernels<W>::of(int formula) {
-  return kernel_at<W>(formula, math::Formulas());
+  return kernel_at<W, sizeof(W)>(formula, math::Formulas());
 }
 
 template <class W>
 SweepKernel<W> SweepKernels<W>::finishing(int formula) {
-  return kernel_at<W>(formula, math::Formulas::Map<FinishingOf>());
+  return kernel_at<W, sizeof(W)>(formula, math::Formulas::Map<FinishingOf>());
 }
 
 }  // namespace pullback::gpu

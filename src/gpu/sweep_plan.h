@@ -57,10 +57,6 @@ struct SweepKernels {
 };
 
 /// A kernel for both float16 and bfloat16. Its packs hold 16-bit elements, but for wide inputs.
-struct HalfKernel {
-  SweepKernel<float> entry;
-  int plain_inputs;
-};
-HalfKernel half_kernel(int formula);
+SweepKernel<float> half_kernel(int formula);
 
 }  // namespace pullback::gpu

@@ -107,8 +107,8 @@ class TileFold {
     for (int index = thread_index(); index < pass.size; index += block_size()) {
       const Box point = point_of(pass, index);
       const int slot = slot_of(tiling, point);
-      const int own = pass.axis == kColumn ? point[kColumn]
-                                           : (pass.axis == kRow ? point[kRow] : point[kPlane]);
+      const int own =
+          pass.axis == kColumn ? point[kColumn] : (pass.axis == kRow ? point[kRow] : point[kPlane]);
       Total total{slots().high[slot], 0};
       PULLBACK_ROLLED
       for (int ahead = pass.kept; own + ahead < pass.terms; ahead += pass.kept) {

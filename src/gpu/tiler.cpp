@@ -26,11 +26,8 @@ constexpr std::int64_t kLongestShare = 8;
 }  // namespace
 
 Tiler::Tiler(const Shape& extents, const Operands& operands, int element_bytes, int folded)
-    : extents_(extents),
-      operands_(operands),
-      element_bytes_(element_bytes),
-      lanes_(kPackBytes / element_bytes),
-      folded_(folded) {
+    : extents_(extents), operands_(operands), lanes_(kPackBytes / element_bytes), folded_(folded) {
+  slot_bytes_.fill(element_bytes);
   for (const Operand*& operand : operands_) {
     if (operand != nullptr && !*operand) operand = nullptr;
   }
@@ -116,13 +113,16 @@ bool Tiler::crosses_rows() const {
 bool Tiler::interleaves() const {
   if (cut_.straddles) return false;
   if (folded_ >= 0) return extents_.size() > 1 && extent(kColumn) % lanes_ != 0;
-  return std::any_of(operands_.begin() + kFirstOutput, operands_.end(),
-                     [&](const Operand* output) { return output != nullptr && !packs(*output); });
+  for (int slot = kFirstOutput; slot < kSlots; ++slot) {
+    if (operands_[slot] != nullptr && !packs(slot)) return true;
+  }
+  return false;
 }
 
-bool Tiler::packs(const Operand& operand) const {
+bool Tiler::packs(int slot) const {
+  const Operand& operand = *operands_[slot];
   const std::int64_t bytes = operand.element_bytes();
-  if (bytes < element_bytes_ || stride(operand, kColumn) != 1) return false;
+  if (bytes != slot_bytes_[slot] || stride(operand, kColumn) != 1) return false;
   if (cut_.straddles && stride(operand, kRow) != extent(kColumn)) return false;
   for (int axis = 0; axis < extents_.size(); ++axis) {
     if (axis == cut_.axes[kColumn] || (cut_.straddles && axis == cut_.axes[kRow])) continue;
@@ -131,7 +131,8 @@ bool Tiler::packs(const Operand& operand) const {
   return reinterpret_cast<std::uintptr_t>(operand.data) % kPackBytes == 0;
 }
 
-TiledOperand Tiler::tiled(const Operand& operand, int lane_step) const {
+TiledOperand Tiler::tiled(int slot, int lane_step) const {
+  const Operand& operand = *operands_[slot];
   TiledOperand tiled{operand.data, {}, 0, 0, Encoding::of(operand.dtype), Access::Scattered};
   for (const BoxAxis axis : kBoxAxes) {
     tiled.strides[axis] = static_cast<int>(stride(operand, axis) * operand.element_bytes());
@@ -141,7 +142,7 @@ TiledOperand Tiler::tiled(const Operand& operand, int lane_step) const {
       cut_.straddles ? tiled.strides[kRow] - (cut_.extents[kColumn] - 1) * tiled.lane_stride : 0;
   if (tiled.lane_stride == 0 && tiled.wrap_stride == 0) {
     tiled.access = Access::Repeated;
-  } else if (lane_step == 1 && packs(operand)) {
+  } else if (lane_step == 1 && packs(slot)) {
     tiled.access = Access::Packed;
   }
   return tiled;
@@ -169,7 +170,7 @@ Tiling Tiler::tiling(std::int64_t steps_per_share) const {
   Tiling tiling{};
   const int lane_step = interleaves() ? cut_.extents[kColumn] / lanes_ : 1;
   for (int slot = 0; slot < kSlots; ++slot) {
-    if (operands_[slot] != nullptr) tiling.operands[slot] = tiled(*operands_[slot], lane_step);
+    if (operands_[slot] != nullptr) tiling.operands[slot] = tiled(slot, lane_step);
   }
   if (folded_ >= 0) tiling.operands[folded_].access = Access::Folded;
   for (const BoxAxis axis : kBoxAxes) {

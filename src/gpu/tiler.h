@@ -27,6 +27,9 @@ class Tiler {
   /// For another operand with the same axes of stride 0, and small strides.
   void replace(int slot, const Operand* operand) { operands_[slot] = operand; }
 
+  /// This slot's packs hold larger elements than the others'.
+  void widen(int slot, int element_bytes) { slot_bytes_[slot] = element_bytes; }
+
  private:
   struct Cut {
     Box axes{-1, -1, -1};  ///< The launch's axis for each of the tile's, if there is one.
@@ -40,8 +43,8 @@ class Tiler {
   double fill(const Cut& cut) const;
   bool crosses_rows() const;
   bool interleaves() const;
-  bool packs(const Operand& operand) const;
-  TiledOperand tiled(const Operand& operand, int lane_step) const;
+  bool packs(int slot) const;
+  TiledOperand tiled(int slot, int lane_step) const;
   void add_axis(Tiling& tiling, int axis) const;
 
   bool folds_axis(int axis) const { return axis >= 0 && (folded_axes_ >> axis & 1) != 0; }
@@ -53,7 +56,7 @@ class Tiler {
 
   Shape extents_;
   Operands operands_;
-  int element_bytes_;
+  std::array<int, kSlots> slot_bytes_{};
   int lanes_;
   int folded_;
   std::uint32_t folded_axes_ = 0;

@@ -30,13 +30,18 @@ class Graph {
   cudaGraphExec_t executable_ = nullptr;
 };
 
-void overwrite(Tensor tensor, const Array& values) { copy(target().context, place(values), &tensor); }
+void overwrite(Tensor tensor, const Array& values) {
+  copy(target().context, place(values), &tensor);
+}
 
 /// Captures the call, and holds a replay on each set of inputs to a checked plain call.
 void check_replays(Call call, const std::vector<std::vector<Array>>& input_sets) {
   SCOPED_TRACE(describe(call));
   std::vector<Tensor> inputs;
-  for (const Array& input : call.inputs) inputs.push_back(input.defined() ? place(input) : Tensor());
+  for (const Array& input : call.inputs) {
+    const Tensor absent = input.defined() ? Tensor::shape_only(input.shape()) : Tensor();
+    inputs.push_back(input.has_values() ? place(input) : absent);
+  }
 
   std::vector<Tensor> outputs(call.output_count());
   std::vector<Tensor*> pointers;
@@ -53,7 +58,8 @@ void check_replays(Call call, const std::vector<std::vector<Array>>& input_sets)
     graph.replay();
     std::vector<Array> replayed;
     replayed.reserve(outputs.size());
-    for (const Tensor& output : outputs) replayed.push_back(output.defined() ? read(output) : Array());
+    for (const Tensor& output : outputs)
+      replayed.push_back(output.defined() ? read(output) : Array());
     EXPECT_TRUE(same_bits(replayed, check(call)));
   }
 }

@@ -17,7 +17,9 @@ std::vector<Tensor> views_of(const Tensor& memory) {
           memory.as_strided(shape, {-6, -1}, 23)};
 }
 
-Tensor on_host(Array& array) { return Tensor::view(array.bytes().data(), array.dtype(), array.shape()); }
+Tensor on_host(Array& array) {
+  return Tensor::view(array.bytes().data(), array.dtype(), array.shape());
+}
 
 /// Row-major, by the CPU back end.
 Array host_values(const Tensor& tensor) {
@@ -71,8 +73,8 @@ TEST(Transfer, RefusesWhatCopyRefuses) {
   const auto into = [&](Tensor out) { return [&x, out]() mutable { copy(gpu(), x, &out); }; };
   EXPECT_TRUE(throws(ErrorCode::InvalidArgument, {"copy", "shape", "(4,)"},
                      into(place(Array(DType::Float32, {4})))));
-  EXPECT_TRUE(throws(ErrorCode::InvalidType, {"copy", "float64"},
-                     into(place(Array(DType::Float64, {3})))));
+  EXPECT_TRUE(
+      throws(ErrorCode::InvalidType, {"copy", "float64"}, into(place(Array(DType::Float64, {3})))));
   EXPECT_TRUE(throws(ErrorCode::InvalidArgument, {"copy", "cuda:0", "cpu"}, into(on_host(others))));
 }
 
@@ -100,16 +102,16 @@ TEST(Devices, OneThatDoesNotExistIsADeviceError) {
 }
 
 TEST(Allocator, RunningOutLeavesNoErrorBehind) {
-  EXPECT_TRUE(throws(ErrorCode::OutOfMemory, {"full", "cuda:0"},
-                     [] { full(gpu(), {Index{1} << 40}, 0); }));
+  EXPECT_TRUE(
+      throws(ErrorCode::OutOfMemory, {"full", "cuda:0"}, [] { full(gpu(), {Index{1} << 40}, 0); }));
   EXPECT_EQ(cudaGetLastError(), cudaSuccess);
   EXPECT_EQ(read(full(gpu(), {1}, 2))[0], 2);
 }
 
 TEST(Limits, MoreTilesThan32BitsCountAreRefused) {
   const Tensor endless = full(gpu(), {1}, 1).as_strided({Index{1} << 50}, {0});
-  EXPECT_TRUE(throws(ErrorCode::InvalidArgument, {"too large for a GPU"},
-                     [&] { sum(gpu(), endless); }));
+  EXPECT_TRUE(
+      throws(ErrorCode::InvalidArgument, {"too large for a GPU"}, [&] { sum(gpu(), endless); }));
 }
 
 }  // namespace

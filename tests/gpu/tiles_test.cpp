@@ -32,7 +32,8 @@ TEST(Divider, AgreesWithDivision) {
     const Index divisor = random.between(1, kLargest >> trial % 31);
     const auto divider = gpu::Divider::by(divisor);
     const Index multiple = kLargest / divisor * divisor;
-    for (const Index n : {Index{0}, multiple - 1, multiple, kLargest, random.between(0, kLargest)}) {
+    for (const Index n :
+         {Index{0}, multiple - 1, multiple, kLargest, random.between(0, kLargest)}) {
       const auto [quotient, remainder] = divider.divide(n);
       ASSERT_EQ(quotient, n / divisor);
       ASSERT_EQ(remainder, n % divisor);
@@ -42,19 +43,20 @@ TEST(Divider, AgreesWithDivision) {
 
 TEST_F(Tiles, FoldWhileTheyStore) {
   const std::vector<std::pair<Shape, Shape>> shapes = {
-      {{300, 136}, {136}},         // Columns, in chunks, with a narrower last tile.
-      {{3, 9001}, {3, 1}},         // Long odd rows, where threads take turns.
-      {{9, 1031}, {1031}},         // The same for columns.
-      {{45, 196}, {45, 1}},        // Packs of 16-bit floats straddle these rows,
-      {{1500, 3}, {1500, 1}},      // and several of these,
-      {{13000, 3}, {3}},           // which are folded the other way here.
-      {{20, 5, 264}, {5, 1}},      // Channels: folded axes on both sides.
-      {{400, 3, 4}, {3, 1}},       // The same within a tile.
-      {{90, 5, 3}, {90, 1, 3}},    // Kept axes on both sides.
+      {{300, 136}, {136}},       // Columns, in chunks, with a narrower last tile.
+      {{3, 9001}, {3, 1}},       // Long odd rows, where threads take turns.
+      {{9, 1031}, {1031}},       // The same for columns.
+      {{45, 196}, {45, 1}},      // Packs of 16-bit floats straddle these rows,
+      {{1500, 3}, {1500, 1}},    // and several of these,
+      {{13000, 3}, {3}},         // which are folded the other way here.
+      {{20, 5, 264}, {5, 1}},    // Channels: folded axes on both sides.
+      {{400, 3, 4}, {3, 1}},     // The same within a tile.
+      {{90, 5, 3}, {90, 1, 3}},  // Kept axes on both sides.
       {{3, 40, 2, 3}, {3, 1, 2, 1}}};
   for (const DType dtype : kPackings) {
     for (const auto& [x, y] : shapes) {
-      const Call call = fused_call("relu(x * y)", random_.values(dtype, x), random_.values(dtype, y));
+      const Call call =
+          fused_call("relu(x * y)", random_.values(dtype, x), random_.values(dtype, y));
       check_with_backward(call);
       if (dtype == DType::BFloat16) check_with_backward(call, everything(Layout::Unaligned));
     }

@@ -191,8 +191,9 @@ cudaError_t cudaFree(void* data) {
 
 cudaError_t cudaMemcpyAsync(void* target, const void* source, std::size_t bytes,
                             cudaMemcpyKind kind, cudaStream_t stream) {
-  return kind == cudaMemcpyHostToDevice ? copy(target, current_device, source, kHost, bytes, stream)
-                                        : copy(target, kHost, source, current_device, bytes, stream);
+  return kind == cudaMemcpyHostToDevice
+             ? copy(target, current_device, source, kHost, bytes, stream)
+             : copy(target, kHost, source, current_device, bytes, stream);
 }
 
 cudaError_t cudaMemcpyPeerAsync(void* target, int to, const void* source, int from,

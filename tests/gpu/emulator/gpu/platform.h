@@ -41,6 +41,9 @@ T& shared() {
 
 inline std::uint32_t opaque(std::uint32_t value) { return value; }
 
+inline float raise_to(float a, float low) { return a < low ? low : a; }
+inline float lower_to(float a, float high) { return high < a ? high : a; }
+
 inline float from_float16(std::uint16_t bits) { return static_cast<float>(Float16{bits}); }
 inline std::uint32_t to_float16(float low, float high) {
   return std::uint32_t{Float16::from(high).bits} << 16 | Float16::from(low).bits;

@@ -1,0 +1,82 @@
+"""Checks the sm_90 kernels in some object files or libraries for spills and 128-bit accesses."""
+
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+# All kernels of float32 and the 16-bit floats, so those of every workload too.
+SINGLE_PRECISION = re.compile(r"\bfloat\b|move_elements<[24]>")
+STREAMS = re.compile(r"^(sweep|move_elements)<")
+ONLY_FOLDS = re.compile(r"^sweep<(Finishing|PlainNorm|RescaledTotal|Ties)\b")
+USES_TILES = re.compile(r"^(measure_distances|sum_gradients|find_nearest)<")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    spills: bool
+    looped: frozenset[str]  # The instructions that lie in a loop.
+
+    def faults(self) -> Iterator[str]:
+        if not SINGLE_PRECISION.search(self.name):
+            return
+        if self.spills:
+            yield "spills"
+        wanted = ["LDS"] if USES_TILES.match(self.name) else []
+        if STREAMS.match(self.name):
+            wanted = ["LDG"] if ONLY_FOLDS.match(self.name) else ["LDG", "STG"]
+        for access in wanted:
+            if not any(op.startswith(access) and ".128" in op for op in self.looped):
+                yield f"has no 128-bit {access} in a loop"
+
+
+def output_of(*command: str, given: str | None = None) -> str:
+    return subprocess.run(
+        command, input=given, check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
+
+
+def parse(listing: str) -> Kernel:
+    signature = output_of("c++filt", given=listing.split()[0])
+    name = re.sub(r"^void |(\w+|\(anonymous namespace\))::", "", signature).partition("(")[0]
+    code = [
+        (int(address, 16), op, operands)
+        for address, op, operands in re.findall(
+            r"/\*([0-9a-f]{4,})\*/\s+(?:@\S+ )?([A-Z][\w.]*)([^;]*);", listing
+        )
+    ]
+    jumps = [(int(to.split()[-1], 16), at) for at, op, to in code if op == "BRA"]
+    loops = [(start, end) for start, end in jumps if start < end]
+    looped = {op for at, op, _ in code if any(start <= at <= end for start, end in loops)}
+    # An array that was put in local memory costs as much as a spilled register.
+    spills = any(op.startswith(("LDL", "STL")) for _, op, _ in code)
+    return Kernel(name, spills, frozenset(looped))
+
+
+def kernels_in(path: str) -> list[Kernel]:
+    listing = output_of("cuobjdump", "--dump-sass", "--gpu-architecture", "sm_90", path)
+    return [parse(part) for part in listing.split("Function : ")[1:]]
+
+
+def main() -> int:
+    with ThreadPoolExecutor() as pool:
+        kernels = [kernel for found in pool.map(kernels_in, sys.argv[1:]) for kernel in found]
+    spilling = [kernel.name for kernel in kernels if kernel.spills]
+    streaming = [k for k in kernels if STREAMS.match(k.name) and SINGLE_PRECISION.search(k.name)]
+    print(f"{len(kernels)} kernels, of which {len(spilling)} spill", *spilling, sep="\n  ")
+    print(f"{len(streaming)} stream float32 or 16-bit floats, and need 128-bit loads and stores")
+
+    faults = [f"{kernel.name} {fault}" for kernel in kernels for fault in kernel.faults()]
+    if len(spilling) * 10 > len(kernels):
+        faults.append("more than a tenth of the kernels spill")
+    if not streaming:
+        faults.append("found no streaming kernel for sm_90")
+    print("\n".join(faults) or "All is well.")
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
