@@ -24,6 +24,17 @@ TEST(Triangles, TakeEveryDiagonal) {
   }
 }
 
+TEST(Triangles, OfManySmallMatrices) {
+  Random random;
+  for (const DType dtype : kAllDTypes) {
+    for (int trial = 0; trial < 12; ++trial) {
+      const Shape shape{random.between(1, 3), random.between(5, 90), random.between(1, 9),
+                        random.between(1, 9)};
+      sweep(random_call("tril_triu", dtype, {shape}, random), random);
+    }
+  }
+}
+
 TEST(Triangles, CountPastWhatANarrowElementHolds) {
   Random random;
   for (const DType dtype : {DType::Int8, DType::BFloat16}) {
@@ -74,7 +85,7 @@ TEST(Sums, Of16BitFloatsAreRoundedOnce) {
 
 TEST(Sums, CarryInfinitiesAndNan) {
   for (const DType dtype : kFloats) {
-    for (const Index length : {3, 5000}) {
+    for (const Index length : {3, 5000, 70'001}) {
       Array x = Array::filled(dtype, {4, length}, 1);
       x.set(1, kInf);
       x.set(length, kNan);

@@ -93,6 +93,20 @@ TEST(Norms, WithZerosInfinitiesAndNanAtEveryPosition) {
   }
 }
 
+TEST(Norms, OneElementDecidesALongOneWhereverItIs) {
+  constexpr Index kLength = 100'003;
+  Random random;
+  for (const Real special : {Real(kNan), Real(kInf), 1e30L}) {
+    Array x = random.values(DType::Float32, {kLength});
+    for (int trial = 0; trial < 6 && takes_step(random); ++trial) {
+      const Index at = trial == 0 ? kLength - 1 : random.between(0, kLength - 1);
+      x.set(at, special);
+      check({"p_norm", {x}, {{"p", trial % 2 == 0 ? 2 : kInf}}});
+      x.set(at, 1);
+    }
+  }
+}
+
 TEST(Norms, OfEqualValues) {
   Random random;
   for (const DType dtype : kFloats) {
