@@ -29,8 +29,14 @@ struct Shares {
   Shares(const Tiling& tiling, std::int64_t lane_bytes)
       : bytes(Folder::share_bytes(tiling, lane_bytes)) {
     constexpr std::int64_t kEnoughTasks = 128;
-    // Merging costs as much as a few elements for each total.
-    const std::int64_t smallest = std::max(kElementsPerThread, 32 * bytes / lane_bytes);
+    constexpr std::int64_t kFewestTasks = 16;
+    // Saving and merging a total costs as much as a few terms. A share has 64 terms for each, and
+    // up to 256 if that leaves enough tasks.
+    const std::int64_t totals = bytes / (2 * lane_bytes);
+    const std::int64_t terms = tiling.tiles_per_group * tiling.rows * tiling.columns;
+    const std::int64_t smallest =
+        std::max(kElementsPerThread,
+                 std::clamp(terms * tiling.groups / kFewestTasks, 64 * totals, 256 * totals));
     tiles = std::max(divide_up(smallest, tiling.rows * tiling.columns),
                      divide_up(tiling.tiles_per_group, divide_up(kEnoughTasks, tiling.groups)));
     tiles = std::min(tiles, tiling.tiles_per_group);

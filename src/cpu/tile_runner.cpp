@@ -73,7 +73,7 @@ void TileRunner::run(const Odometer& tile, Folder* folder, std::int64_t gap) {
     }
     streams.inputs[i] = patch.data;
     input_pitches[i] = patch.row_stride;
-    streams.gaps[i] = gap * input.walk.grid_strides.back();
+    if (four_tiles_) streams.gaps[i] = gap * input.walk.grid_strides.back();
   }
 
   for (int i = 0; i < kMaxOutputs; ++i) {

@@ -43,6 +43,10 @@ Tiling::Tiling(const Shape& extents, std::span<const Operand* const> operands,
   row_axis_ = transposed >= 0 ? transposed : natural_row_axis(extents);
   if (row_axis_ >= 0) all_rows_ = extents[row_axis_];
 
+  const auto folds = [&](int axis) { return folded != nullptr && folded->strides[axis] == 0; };
+  folds_rows = row_axis_ >= 0 && folds(row_axis_);
+  folds_columns = folds(column_axis_);
+
   short_rows = all_columns_ < kLongRow;
   const std::int64_t fewest_rows = transposed >= 0 ? std::min(all_rows_, kTransposedRun) : 1;
   columns =
@@ -54,18 +58,15 @@ Tiling::Tiling(const Shape& extents, std::span<const Operand* const> operands,
   if (short_rows && rows > 8) rows -= rows % (rows > 64 ? 64 : 8);
   rows = std::min(rows, all_rows_);
 
-  const auto folds = [&](int axis) { return folded != nullptr && folded->strides[axis] == 0; };
-  folds_rows = row_axis_ >= 0 && folds(row_axis_);
-  folds_columns = folds(column_axis_);
   for (const bool folding : {false, true}) {
     for (int axis = 0; axis < extents.size(); ++axis) {
-      if (folds(axis) != folding) continue;
+      const std::int64_t count = divide_up(extents[axis], step_along(axis));
+      if (folds(axis) != folding || count == 1) continue;
       if (axis == row_axis_) row_place_ = grid.size();
       if (axis == column_axis_) column_place_ = grid.size();
-      const std::int64_t step = axis == row_axis_ ? rows : axis == column_axis_ ? columns : 1;
-      grid.push_back(divide_up(extents[axis], step));
+      grid.push_back(count);
       grid_axes_.push_back(axis);
-      (folding ? tiles_per_group : groups) *= grid.back();
+      (folding ? tiles_per_group : groups) *= count;
     }
   }
 }
@@ -75,8 +76,7 @@ Tiling::Walk Tiling::walk(const Operand& operand, std::int64_t unit) const {
              operand.strides[column_axis_] * unit, operand.dtype},
             {}};
   for (const std::int64_t axis : grid_axes_) {
-    const std::int64_t step = axis == row_axis_ ? rows : axis == column_axis_ ? columns : 1;
-    walk.grid_strides.push_back(operand.strides[static_cast<int>(axis)] * step * unit);
+    walk.grid_strides.push_back(operand.strides[static_cast<int>(axis)] * step_along(axis) * unit);
   }
   return walk;
 }

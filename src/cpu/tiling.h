@@ -38,10 +38,11 @@ class Tiling {
 
   /// Tiles at the edges are smaller.
   std::int64_t rows_at(const Odometer& tile) const {
-    return row_place_ < 0 ? 1 : std::min(rows, all_rows_ - tile[row_place_] * rows);
+    return row_place_ < 0 ? rows : std::min(rows, all_rows_ - tile[row_place_] * rows);
   }
   std::int64_t columns_at(const Odometer& tile) const {
-    return std::min(columns, all_columns_ - tile[column_place_] * columns);
+    return column_place_ < 0 ? columns
+                             : std::min(columns, all_columns_ - tile[column_place_] * columns);
   }
 
   /// How many tiles of full size follow each other along the grid's last axis, from this one on.
@@ -59,18 +60,22 @@ class Tiling {
   bool folds_rows = false;
   bool folds_columns = false;
 
-  Shape grid;  ///< The count of tiles along each axis, in the order of the walk.
+  Shape grid;  ///< The count of tiles along each axis that has several, in the order of the walk.
   std::int64_t groups = 1;
   std::int64_t tiles_per_group = 1;
 
  private:
+  std::int64_t step_along(std::int64_t axis) const {
+    return axis == row_axis_ ? rows : axis == column_axis_ ? columns : 1;
+  }
+
   int row_axis_ = -1;
   int column_axis_;
   std::int64_t all_rows_ = 1;
   std::int64_t all_columns_;
   Dims grid_axes_;
   int row_place_ = -1;
-  int column_place_ = 0;
+  int column_place_ = -1;
 };
 
 /// Whether a run of stores may bypass the cache. Odd bytes at its ends have to be ordinary stores,

@@ -23,7 +23,7 @@ Move::Band band_of(const Shape& shape, const TrilTriuOptions& options) {
   return band;
 }
 
-/// Short rows are slow to copy one by one. So many small matrices share one mask, made ahead.
+/// The CPU is slow to copy short rows one by one, so many small matrices share one mask instead.
 bool has_many_small_matrices(const Tensor& x) {
   const std::int64_t columns = x.shape().back();
   const std::int64_t matrix = x.shape()[x.rank() - 2] * columns;
@@ -50,7 +50,7 @@ void keep_triangle(const Context& ctx, const Names& names, const Tensor& x,
   const DType dtype = call.read(names.input, x, Accepts::All);
   if (x.rank() < 2) call.refuse(names.input, " must have at least 2 axes, got shape ", x.shape());
   const Tensor& result = call.output(names.output, out, x.shape(), dtype, x.size());
-  if (result.defined() && has_many_small_matrices(x)) {
+  if (result.defined() && ctx.device() == Device::cpu() && has_many_small_matrices(x)) {
     apply_mask(call, x, options, result);
   } else {
     call.move(x, result, band_of(x.shape(), options));

@@ -120,30 +120,34 @@ PULLBACK_SIMD inline Packed<T> pack(Block<WideOf<T>> x) {
 /// In pieces of 16 bytes, which is all the alignment that malloc and NumPy give. The processor
 /// joins them into whole lines.
 template <class D>
-PULLBACK_SIMD inline void stream_bytes(D /*tag*/, hn::Vec<D> bytes, std::uint8_t* to) {
+PULLBACK_SIMD inline void stream_in_pieces(D /*tag*/, hn::Vec<D> bytes, std::uint8_t* to) {
   if constexpr (hn::MaxLanes(D()) <= 16) {
     hn::Stream(bytes, D(), to);
     HWY_FENCE;  // Or the compiler takes turns between lines, and fewer are joined.
   } else {
     const hn::Half<D> half;
-    stream_bytes(half, hn::LowerHalf(half, bytes), to);
-    stream_bytes(half, hn::UpperHalf(half, bytes), to + hn::MaxLanes(half));
+    stream_in_pieces(half, hn::LowerHalf(half, bytes), to);
+    stream_in_pieces(half, hn::UpperHalf(half, bytes), to + hn::MaxLanes(half));
   }
 }
 
 template <class T>
 PULLBACK_SIMD inline void store(Block<WideOf<T>> x, T* to, bool bypass_cache = false) {
   constexpr std::int64_t kStep = hn::MaxLanes(kBytesTag);
-  const Packed<T> packed = pack<T>(x);
+  Packed<T> packed = pack<T>(x);
   auto* bytes = reinterpret_cast<std::uint8_t*>(to);
-  if (bypass_cache) {
-    HWY_UNROLL(4)
-    for (int i = 0; i < Packed<T>::kVectors; ++i)
-      stream_bytes(kBytesTag, packed.bytes[i], bytes + i * kStep);
-  } else {
+  if (!bypass_cache) {
     HWY_UNROLL(4)
     for (int i = 0; i < Packed<T>::kVectors; ++i)
       hn::StoreU(packed.bytes[i], kBytesTag, bytes + i * kStep);
+  } else if (reinterpret_cast<std::uintptr_t>(to) % kStep == 0) {
+    HWY_UNROLL(4)
+    for (int i = 0; i < Packed<T>::kVectors; ++i)
+      hn::Stream(packed.bytes[i], kBytesTag, bytes + i * kStep);
+  } else {
+    HWY_UNROLL(4)
+    for (int i = 0; i < Packed<T>::kVectors; ++i)
+      stream_in_pieces(kBytesTag, packed.bytes[i], bytes + i * kStep);
   }
 }
 
