@@ -17,15 +17,12 @@ nb::object plain_number(const Argument& argument) {
   if (!nb::hasattr(value, "item") || !nb::getattr(value, "ndim", nb::none()).equal(nb::int_(0))) {
     return nb::borrow(value);
   }
-  if (nb::getattr(value, "requires_grad", nb::none()).is(Py_True)) {
-    argument.refuse(ErrorCode::InvalidType, "is a constant, got a tensor that requires grad");
+  if (const Library* library = library_of(value);
+      library != nullptr && library->tracker(value) != nullptr) {
+    argument.refuse(ErrorCode::InvalidType,
+                    "is a constant, got an array that requires grad or is being traced");
   }
-  try {
-    return value.attr("item")();
-  } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_TypeError)) throw;
-    argument.refuse_type("a constant");  // It is a tracer.
-  }
+  return value.attr("item")();
 }
 
 /// The integer, unless it needs more than 64 bits.

@@ -33,7 +33,11 @@ Argument Call::next(std::string_view name) {
 }
 
 Tensor Call::view(const Library& library, const Argument& array, nb::object& converted) {
-  if (caller_ == Caller::User) library.check_untracked(array);
+  if (const char* framework = caller_ == Caller::User ? library.tracker(array.value) : nullptr) {
+    array.refuse(ErrorCode::InvalidType,
+                 "requires grad or is being traced, which this function would lose; use pullback." +
+                     std::string(framework));
+  }
   std::optional<Tensor> tensor = library.view(array, queue_);
   if (tensor) return *std::move(tensor);
   converted = library.converted(array);

@@ -215,12 +215,6 @@ std::shared_ptr<Allocator> DlpackLibrary::allocator(Device device) const {
   return api_ != nullptr ? std::make_shared<ExchangeAllocator>(*api_, device) : nullptr;
 }
 
-void DlpackLibrary::refuse_tracked(const Argument& array, std::string_view framework) {
-  array.refuse(ErrorCode::InvalidType,
-               "requires grad or is being traced, which this function would lose; use pullback." +
-                   std::string(framework));
-}
-
 nb::capsule keep_alive(const Tensor& tensor) {
   using Owner = std::shared_ptr<void>;
   return {new Owner(tensor.owner()),

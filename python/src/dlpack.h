@@ -20,8 +20,6 @@ class DlpackLibrary : public Library {
   std::shared_ptr<Allocator> allocator(Device device) const override;
 
  protected:
-  [[noreturn]] static void refuse_tracked(const Argument& array, std::string_view framework);
-
   /// The module that has `from_dlpack`, or null.
   virtual nb::object array_namespace(nb::handle sibling) const;
 

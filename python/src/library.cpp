@@ -26,8 +26,8 @@ class JaxLibrary final : public DlpackLibrary {
  public:
   using DlpackLibrary::DlpackLibrary;
 
-  void check_untracked(const Argument& array) const override {
-    if (derives_from(array.value.type(), "jax.core", "Tracer")) refuse_tracked(array, "jax");
+  const char* tracker(nb::handle array) const override {
+    return derives_from(array.type(), "jax.core", "Tracer") ? "jax" : nullptr;
   }
   bool is_read_only(nb::handle /*array*/) const override { return true; }
 
@@ -46,8 +46,8 @@ class PaddleLibrary final : public DlpackLibrary {
  public:
   using DlpackLibrary::DlpackLibrary;
 
-  void check_untracked(const Argument& array) const override {
-    if (array.value.attr("stop_gradient").is(Py_False)) refuse_tracked(array, "paddle");
+  const char* tracker(nb::handle array) const override {
+    return array.attr("stop_gradient").is(Py_False) ? "paddle" : nullptr;
   }
   void mark_written(nb::handle array) const override { array.attr("_bump_inplace_version")(); }
 

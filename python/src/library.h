@@ -26,8 +26,8 @@ class Library {
   /// A copy that `view` accepts.
   virtual nb::object converted(const Argument& array) const { return nb::borrow(array.value); }
 
-  /// Refuses an array that the library's autograd is tracking.
-  virtual void check_untracked(const Argument& /*array*/) const {}
+  /// The framework's name if its autograd or its tracer follows the array, else null.
+  virtual const char* tracker(nb::handle /*array*/) const { return nullptr; }
 
   virtual bool is_read_only(nb::handle /*array*/) const { return false; }
 

@@ -69,16 +69,21 @@ class TorchLibrary final : public DlpackLibrary {
                                                nb::inst_name(array.value).c_str() +
                                                ", which has no plain memory; use pullback.torch");
     }
-    for (const nb::object& query : lazy_queries_) {
-      if (array.value.attr(query)().is(Py_True)) return std::nullopt;
+    if (array.value.attr(is_neg_)().is(Py_True)) return std::nullopt;
+    try {
+      std::optional<Tensor> tensor = DlpackLibrary::view(array, queue);
+      if (is_complex(tensor->dtype()) && array.value.attr("is_conj")().is(Py_True)) tensor.reset();
+      return tensor;
+    } catch (const Error&) {
+      if (!array.value.attr("_is_zerotensor")().is(Py_True)) throw;
+      return std::nullopt;  // It has no memory.
     }
-    return DlpackLibrary::view(array, queue);
   }
 
   nb::object converted(const Argument& array) const override { return array.value.attr("clone")(); }
 
-  void check_untracked(const Argument& array) const override {
-    if (array.value.attr(requires_grad_).is(Py_True)) refuse_tracked(array, "torch");
+  const char* tracker(nb::handle array) const override {
+    return array.attr(requires_grad_).is(Py_True) ? "torch" : nullptr;
   }
 
   void mark_written(nb::handle array) const override { increment_version_(array); }
@@ -108,8 +113,7 @@ class TorchLibrary final : public DlpackLibrary {
   nb::object increment_version_ = torch_.attr("autograd").attr("graph").attr("increment_version");
   nb::object keywords_ = nb::make_tuple(interned("dtype"), interned("device"));
   nb::object requires_grad_ = interned("requires_grad");
-  std::array<nb::object, 3> lazy_queries_{interned("is_neg"), interned("is_conj"),
-                                          interned("_is_zerotensor")};
+  nb::object is_neg_ = interned("is_neg");
   std::shared_ptr<ParallelFor> threads_ = TorchThreads::find(torch_);
   std::map<DType, nb::object> dtypes_;
   mutable std::map<int, nb::object> devices_;

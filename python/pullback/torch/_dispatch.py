@@ -23,6 +23,9 @@ _OWN_OPS = {
     "nearest": lambda x: torch.cdist(x, x),
 }
 
+# Function.apply, without its checks for the transforms that `apply` has already ruled out.
+_apply_eager_function = super(torch.autograd.Function, Eager).apply
+
 
 def apply(name: str, x: Any, y: Any, *attributes: Any) -> Any:
     """A custom op costs several times as much as a small kernel, so plain tensors go round it."""
@@ -44,7 +47,7 @@ def apply(name: str, x: Any, y: Any, *attributes: Any) -> Any:
 
 def _apply_eagerly(op: Op, x: Tensor, y: Tensor | None) -> Any:
     if (x.requires_grad or (y is not None and y.requires_grad)) and torch.is_grad_enabled():
-        return Eager.apply(op, x, y)
+        return _apply_eager_function(op, x, y)
     return run_forward(op, x, y)
 
 

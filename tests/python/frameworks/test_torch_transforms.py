@@ -93,24 +93,18 @@ def test_opcheck(call, device):
 
 @pytest.mark.parametrize("call", CALLS, ids=str)
 def test_one_graph_serves_every_size(call):
-    graphs = []
-
-    def backend(graph, inputs):
-        graphs.append(graph)
-        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
-
     def function(*inputs):
         return call.apply(pt, *inputs)
 
-    compiled = torch.compile(function, backend=backend, fullgraph=True, dynamic=True)
-    for rows in (8, 10):
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=True, dynamic=True)
+    for rows, stance in [(8, "default"), (10, "fail_on_recompile")]:
         resized = Call(
             call.op, [tuple(rows if n == 4 else n for n in s) for s in call.shapes], call.attributes
         )
         inputs, gradient = leaves(resized), to_torch(resized.grad())
         expected = result_and_gradients(function, inputs, gradient)
-        assert_close(result_and_gradients(compiled, inputs, gradient), expected, rtol=0, atol=0)
-    assert len(graphs) == 1
+        with torch.compiler.set_stance(stance):
+            assert_close(result_and_gradients(compiled, inputs, gradient), expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("device", DEVICES)
