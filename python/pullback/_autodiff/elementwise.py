@@ -191,4 +191,4 @@ class Swiglu(Op):
         up, gate = _GATED.curvature(
             fw, *self._up_and_gate(x, y), None, grad, *self._up_and_gate(u, v)
         )
-        return (fw.xp.concat([gate, up], axis=-1), None) if self.packed else (gate, up)
+        return (fw.concat([gate, up], -1), None) if self.packed else (gate, up)

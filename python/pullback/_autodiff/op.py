@@ -23,6 +23,7 @@ class Framework:
     backward: Callable[["Op", Array, Array, Array, Array, Flags], Pair]
     cast: Callable[[Array, DType], Array]
     broadcast_to: Callable[[Array, Extents], Array]
+    concat: Callable[[Sequence[Array], int], Array]
     take_rows: Callable[[Array, Array], Array]  # result[..., i, j] = a[..., rows[..., i, j], j]
     add_rows: Callable[[Array, Array, Extents], Array]  # Its transpose, into zeros of a shape.
 

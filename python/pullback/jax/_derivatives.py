@@ -85,7 +85,7 @@ def _differentiable(kernels: Any) -> Framework:
     forward.defjvp(forward_jvp, symbolic_zeros=True)
     backward.defjvp(backward_jvp, symbolic_zeros=True)
     framework = Framework(
-        jnp, forward, backward, jnp.astype, jnp.broadcast_to, _take_rows, _add_rows
+        jnp, forward, backward, jnp.astype, jnp.broadcast_to, jnp.concatenate, _take_rows, _add_rows
     )
     return framework
 

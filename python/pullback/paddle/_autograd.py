@@ -117,6 +117,7 @@ PADDLE = Framework(
     backward=_backward,
     cast=lambda array, dtype: array if array.dtype == dtype else array.astype(dtype),
     broadcast_to=paddle.broadcast_to,
+    concat=paddle.concat,
     take_rows=lambda array, rows: paddle.take_along_axis(array, rows, -2, broadcast=False),
     add_rows=lambda term, rows, shape: paddle.put_along_axis(
         term.new_zeros(shape), rows, term, -2, reduce="add", broadcast=False

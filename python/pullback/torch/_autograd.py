@@ -109,7 +109,8 @@ def _backward(op: Op, x: Any, y: Any, kept: Any, grad: Tensor, needs: Flags) -> 
 
 
 def _gradients(ctx: Any, grad: Tensor | None, needs: Flags) -> Any:
-    return (None, None) if grad is None else _backward(ctx.op, *ctx.saved_tensors, grad, needs)
+    x, y, kept = ctx.saved_tensors
+    return (None, None) if grad is None else _backward(ctx.op, x, y, kept, grad, needs)
 
 
 def _second_gradients(ctx: Any, u: Any, v: Any, wanted: Flags) -> tuple[Any, ...]:
@@ -139,9 +140,11 @@ class Backward(Function):
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> tuple[Any, ...]:
         _, u, v, _, dgrad, _ = tangents
-        with _forward_mode(ctx) as (*saved, grad):
-            bent = terms.curvature(TORCH, ctx.op, saved, grad, (u, v), ctx.needs)
-            moved = (None, None) if dgrad is None else _backward(ctx.op, *saved, dgrad, ctx.needs)
+        with _forward_mode(ctx) as (x, y, kept, grad):
+            bent = terms.curvature(TORCH, ctx.op, (x, y, kept), grad, (u, v), ctx.needs)
+            moved = (
+                (None, None) if dgrad is None else _backward(ctx.op, x, y, kept, dgrad, ctx.needs)
+            )
             sums = map(terms.total, bent, moved)
             return tuple(
                 grad.new_zeros(like[0], dtype=like[1]) if term is None and like else term
@@ -161,6 +164,7 @@ TORCH = Framework(
     backward=_backward,
     cast=lambda array, dtype: array.to(dtype),
     broadcast_to=lambda array, shape: array.expand(shape),
+    concat=torch.cat,
     take_rows=lambda array, rows: array.gather(-2, rows),
     add_rows=lambda term, rows, shape: term.new_zeros(shape).scatter_add(-2, rows, term),
 )
