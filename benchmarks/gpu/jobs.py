@@ -38,8 +38,8 @@ class Job:
 
     def elements_moved(self, inputs: list[Tensor], result: Tensor) -> int:
         """Each needed input is read once and each output written once, forward and backward."""
-        once = sum(tensor.numel() for tensor in inputs)
-        one_pass = once + result.numel()
+        once: int = sum(tensor.numel() for tensor in inputs)
+        one_pass: int = once + result.numel()
         if self.only_backward:
             return one_pass
         return 2 * one_pass + (once if self.backward_reads_inputs else 0)
@@ -94,7 +94,7 @@ def _job(name: str, op: str, shapes: list[list[int]], attrs: dict[str, Any]) -> 
 
 
 def _scaled(shapes: list[list[int]], factor: int) -> list[list[int]]:
-    """Lengthens the first axis of the broadcast shape, in each operand that is not broadcast on it."""
+    """Lengthens the first axis of the broadcast shape, in each operand that has it."""
     rank = max(map(len, shapes))
     return [[s[0] * factor, *s[1:]] if len(s) == rank and s[0] > 1 else s for s in shapes]
 
