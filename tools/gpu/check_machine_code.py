@@ -11,6 +11,7 @@ from dataclasses import dataclass
 SINGLE_PRECISION = re.compile(r"\bfloat\b|move_elements<[24]>")
 STREAMS = re.compile(r"^(sweep|move_elements)<")
 ONLY_FOLDS = re.compile(r"^sweep<(Finishing|PlainNorm|RescaledTotal|Ties)\b")
+ONLY_STORES = re.compile(r"^sweep<NormGrad<Count>")  # Its gradient is 0, whatever the inputs.
 USES_TILES = re.compile(r"^(measure_distances|sum_gradients|find_nearest)<")
 
 
@@ -27,7 +28,8 @@ class Kernel:
             yield "spills"
         wanted = ["LDS"] if USES_TILES.match(self.name) else []
         if STREAMS.match(self.name):
-            wanted = ["LDG"] if ONLY_FOLDS.match(self.name) else ["LDG", "STG"]
+            wanted += [] if ONLY_STORES.match(self.name) else ["LDG"]
+            wanted += [] if ONLY_FOLDS.match(self.name) else ["STG"]
         for access in wanted:
             if not any(op.startswith(access) and ".128" in op for op in self.looped):
                 yield f"has no 128-bit {access} in a loop"
