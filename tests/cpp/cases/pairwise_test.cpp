@@ -118,6 +118,42 @@ TEST(Pairwise, WherePowersOverflowOrUnderflow) {
   }
 }
 
+TEST(Pairwise, ZerosOfEitherSignPullNothing) {
+  Random random;
+  for (const double p : {1.0, 2.0, kInf, -kInf, 3.0}) {
+    for (const Index width : {3, 9, 50}) {
+      const DType dtype = random.pick(kFloats);
+      const auto signed_zeros = [&](Index rows) {
+        Array points = random.whole_numbers(dtype, {rows, width}, 0, 1);
+        for (Index i = 0; i < points.size(); ++i)
+          points.set(i, random.one_in(2) ? -points[i] : points[i]);
+        return points;
+      };
+      check_both_ops(signed_zeros(13), signed_zeros(35), p, random);
+    }
+  }
+}
+
+TEST(Pairwise, WithTinyAndHugeGradientsAtAnyDistance) {
+  Random random;
+  for (const DType dtype : {DType::BFloat16, DType::Float32, DType::Float64}) {
+    const Real huge = std::ldexp(Real(1), format_of(dtype).max_exponent - 15);
+    const Real large = std::sqrt(std::sqrt(huge));
+    for (const double p : {1.0, 2.0, kInf, 3.0, 8.0}) {
+      for (const Real spread : {1 / huge, 1 / large, Real(1), large, huge}) {
+        for (const Real g : {1 / huge, Real(1), huge}) {
+          const Index width = random.pick(std::array<Index, 3>{3, 9, 50});
+          const Call forward{
+              "cdist",
+              {random.values(dtype, {9, width}, spread), random.values(dtype, {11, width}, spread)},
+              {{"p", p}}};
+          if (takes_step(random)) check(backward_of(forward, random.values(dtype, {9, 11}, g)));
+        }
+      }
+    }
+  }
+}
+
 TEST(Pairwise, IsExactFarFromTheOrigin) {
   Array points(DType::Float32, {32, 2});
   for (Index i = 0; i < 32; ++i) points.set(2 * i, 4096 + Real(i) / 4);

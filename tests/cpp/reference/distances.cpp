@@ -21,13 +21,14 @@ Real power(Real base, Real exponent) {
 /// The norm of one vector, and its gradient.
 class Norm {
  public:
-  Norm(std::vector<Real> v, double p, DType dtype)
+  /// `flushable` says that an element, or an operand of one, is subnormal and may be read as 0.
+  Norm(std::vector<Real> v, double p, DType dtype, bool flushable)
       : v_(std::move(v)),
         p_(p),
         k_(std::max(1.0, 1 / std::abs(p))),
-        wide_(format_of(wide_type(dtype))) {
+        wide_(format_of(wide_type(dtype))),
+        flushable_(flushable) {
     norm_ = compute();
-    flushable_ = std::any_of(v_.begin(), v_.end(), [&](Real e) { return underflows(e); });
     // With |p| below 1, an element still counts when its ratio to the norm is out of range.
     const auto out_of_scale = [&](Real e) {
       return underflows(e / norm_) || underflows(norm_ / e);
@@ -43,7 +44,7 @@ class Norm {
 
   Bounded value() const {
     if (unspecified_) return kUnspecified;
-    const Real slack = flushable_ ? wide_.smallest_normal * std::ssize(v_) : 0;
+    const Real slack = flushable_ ? 2 * wide_.smallest_normal * std::ssize(v_) : 0;
     return {norm_, p_ == 0 || std::isinf(p_) ? 0 : k_ * norm_, slack};
   }
 
@@ -90,9 +91,9 @@ class Norm {
   double p_;
   Real k_;
   const Format& wide_;
+  bool flushable_;
   Real norm_ = 0;
   Real ties_ = 0;
-  bool flushable_ = false;
   bool unspecified_ = false;
 };
 
@@ -111,13 +112,16 @@ class Differences {
 
   Norm norm(Index group) const {
     std::vector<Real> v(groups_.length);
+    const Real smallest = format_of(wide_type(x_.dtype())).smallest_normal;
+    bool flushable = false;
     for (Index i = 0, at = group * groups_.length; i < groups_.length; ++i, ++at) {
       const Real x = x_[in_x_[at]];
       const Real y = y_[in_y_[at]];
       v[i] = x_.dtype() == DType::Float64 ? static_cast<double>(x) - static_cast<double>(y)
                                           : static_cast<float>(x) - static_cast<float>(y);
+      for (const Real e : {x, y, v[i]}) flushable |= e != 0 && std::abs(e) < smallest;
     }
-    return {std::move(v), p_, x_.dtype()};
+    return {std::move(v), p_, x_.dtype(), flushable};
   }
 
   void add_gradient(Index group, Real g, std::vector<Expected>& out) const {
