@@ -88,8 +88,11 @@ class SumPulls {
       prefetch(weights.from(j + others_, 0), next, own_);
       if (Norm::kPullUsesNorm) prefetch(distances.from(j + others_, 0), next, own_);
 
-      kHasShortcut&& depth_ > 8 && merge_factors() ? add_others<kHasShortcut>()
-                                                   : add_others<false>();
+      if (kHasShortcut && depth_ > 8 && merge_factors()) {
+        add_others<kHasShortcut>();
+        continue;
+      }
+      add_others<false>();
     }
 
     Patch out = matrix_at(launch_.out, batch).from(i, start).transposed();

@@ -53,6 +53,7 @@ struct Bundle {
   Vector v[sizeof...(I)];
 
   Bundle() = default;
+  // NOLINTNEXTLINE(misc-redundant-expression): it gives one parameter for each I.
   PULLBACK_SIMD explicit Bundle(std::conditional_t<I == I, Vector, void>... vectors)
       : v{vectors...} {}
   template <class Number>
