@@ -10,7 +10,7 @@ namespace pullback::gpu {
 template <int kBytes, int kLanes>
 struct alignas(kPackBytes) Pack {
   using Unit = Unsigned<kBytes>;
-  using Word = Unsigned < kBytes<4 ? 4 : kBytes>;  // NOLINT(bugprone-branch-clone)
+  using Word = std::conditional_t<kBytes >= 4, Unit, Unsigned<4>>;
   static constexpr int kPerWord = kBytes < 4 ? 4 / kBytes : 1;
 
   std::array<Word, kLanes / kPerWord> words;

@@ -77,14 +77,31 @@ class Search {
         [&](V total, V v, std::int64_t, std::int64_t)
             PULLBACK_SIMD { return Norm::accumulate(c, total, v); },
         [&](V total, std::int64_t row, std::int64_t column) PULLBACK_SIMD {
-          if (HWY_LIKELY(all(bounds_[i + row] < total))) return;
+          const auto too_far = bounds_[i + row] < total;
+          if (HWY_LIKELY(all(too_far))) return;
           total.store(block_totals_.data());
-          consider(i + row, j + column, columns - column);
+          consider(i + row, j + column, columns - column, lane_bits(!too_far));
         });
   }
 
-  /// Takes the candidates of a block best first, so that it can stop at the first that fails.
-  HWY_NOINLINE void consider(std::int64_t row, std::int64_t j, std::int64_t count) {
+  /// After the first few blocks, one that has a candidate nearly always has just one.
+  HWY_NOINLINE void consider(std::int64_t row, std::int64_t j, std::int64_t count,
+                             std::uint64_t candidates) {
+    const int lane = std::countr_zero(candidates);
+    if (lane >= count) return;
+    if (std::has_single_bit(candidates)) {
+      W distance;
+      math::root_or_nan<Norm>(c_, Single<W>(block_totals_[lane])).store(&distance);
+      if (!std::isnan(distance)) {
+        insert(row, distance, block_totals_[lane], j + lane);
+        return;
+      }
+    }
+    consider_all(row, j, count);
+  }
+
+  /// Takes the pairs of a block best first, so that it can stop at the first that fails.
+  void consider_all(std::int64_t row, std::int64_t j, std::int64_t count) {
     const V total = V::load(block_totals_.data());
     std::array<W, V::kLanes> distances;
     finish_distances<Norm>(c_, total, a_.from(row, 0), b_.from(j, 0), launch_.pairs.d, count,

@@ -74,18 +74,24 @@ class PairTiles {
   static PULLBACK_SIMD Totals fold(const W* points, std::int64_t row, std::int64_t last_row,
                                    const W* panel, std::int64_t width, std::int64_t depth,
                                    std::int64_t column, const Accumulate& accumulate) {
-    Totals totals;
-    for (std::int64_t begin = 0; begin < depth; begin += kRun) {
+    const auto fold_run = [&](std::int64_t begin, std::int64_t end) PULLBACK_SIMD {
       Totals run;
       for_each_held([&](auto held) PULLBACK_SIMD { run.at[held] = Fold::template identity<V>(); });
-      for (std::int64_t i = begin; i < std::min(begin + kRun, depth); ++i) {
+      std::int64_t i = begin;
+      do {
         const V others = V::load(panel + i * width);
         for_each_held([&](auto held) PULLBACK_SIMD {
           const std::int64_t own = std::min(row + held, last_row);
           run.at[held] = accumulate(run.at[held], points[own * depth + i] - others, own, column);
         });
-      }
-      if (depth <= kRun) return run;
+      } while (++i < end);
+      return run;
+    };
+    if (depth <= kRun) return fold_run(0, depth);
+
+    Totals totals;
+    for (std::int64_t begin = 0; begin < depth; begin += kRun) {
+      Totals run = fold_run(begin, std::min(begin + kRun, depth));
       for_each_held([&](auto held) PULLBACK_SIMD {
         totals.at[held] = begin == 0 ? run.at[held] : Fold::combine(totals.at[held], run.at[held]);
       });
