@@ -8,7 +8,8 @@ if(NOT PULLBACK_HIGHWAY_DIR)
     "libhwy-dev (Debian, Ubuntu), highway-devel (Fedora) or libhwy (conda-forge), 1.0.3 or later.")
   include(FetchContent)
   FetchContent_Declare(pullback_highway
-    GIT_REPOSITORY https://github.com/google/highway.git GIT_TAG 1.2.0 GIT_SHALLOW ON
+    URL https://github.com/google/highway/archive/457c891775a7397bdb0376bb1031e6e027af1c48.tar.gz
+    URL_HASH SHA256=5124b0501c98d9930dbb065bfa1a5bbbd59ce0f12facb7e1e33aaef01a5f1f1a
     SOURCE_SUBDIR hwy)  # It has no CMakeLists.txt, so nothing is built.
   FetchContent_MakeAvailable(pullback_highway)
   set(highway_include_dir ${pullback_highway_SOURCE_DIR})
