@@ -10,8 +10,9 @@ import torch
 from tqdm import tqdm
 
 import pullback
-from benchmarks.compare.pairwise import Job, jobs
-from benchmarks.compare.timing import race
+
+from .pairwise import Job, jobs
+from .timing import race
 
 
 def keep_heap_pages() -> None:

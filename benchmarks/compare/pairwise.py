@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.spatial import KDTree
+from torch import Tensor
 
 import pullback
 import pullback.torch
-
-Tensor = torch.Tensor
 
 
 @dataclass

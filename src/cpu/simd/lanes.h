@@ -122,7 +122,7 @@ struct Bundle {
     return Bundle(hn::IfThenElseZero(mask.m[I], a.v[I])...);
   }
 
-#if HWY_ARCH_X86
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128
   // Max and Min give their second operand if either is NaN.
   friend PULLBACK_SIMD Bundle larger(Bundle a, Bundle b) {
     return at_least(a, b) | Bundle(hn::VecFromMask(D(), hn::IsNaN(b.v[I]))...);
