@@ -52,13 +52,13 @@ def fit(cloud: Array, target: Array) -> Array:
 def draw(clouds: dict[str, Array], target: Array, path: Path) -> None:
     figure = Figure(figsize=(10, 5), layout="constrained")
     for place, (title, cloud) in enumerate(clouds.items(), 1):
-        axes = figure.add_subplot(1, len(clouds), place, projection="3d")
+        axes = figure.add_subplot(1, len(clouds), place, projection="3d", computed_zorder=False)
         axes.scatter(*target.T, s=2, color="silver", label="target")
         axes.scatter(*cloud.T, s=2, color="tab:blue", label="cloud")
         distance = chamfer(cloud, target)[0] / (2 * POINTS)
         limits = (-1.3, 1.3)
         axes.set(title=f"{title}: mean distance {distance:.3f}")
-        axes.set(xlim=limits, ylim=limits, zlim=limits)
+        axes.set(xlim=limits, ylim=limits, zlim=limits, box_aspect=(1, 1, 1))
         axes.set_axis_off()
     axes.legend(markerscale=5, loc="lower right")
     figure.savefig(path, dpi=110)
