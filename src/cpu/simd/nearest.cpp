@@ -117,7 +117,9 @@ class Search {
       const V keys = select(left, key, kInfinity);
       const auto least = hn::MinOfLanes(
           V::kTag, hn::Min(hn::Min(keys.v[0], keys.v[1]), hn::Min(keys.v[2], keys.v[3])));
-      const int lane = std::countr_zero(lane_bits(left & (keys == V(least, least, least, least))));
+      const std::uint64_t best = lane_bits(left & (keys == V(least, least, least, least)));
+      // Highway's emulated MinOfLanes stops at the largest finite number, so it misses infinities.
+      const int lane = std::countr_zero(best != 0 ? best : lane_bits(left));
       if (!insert(row, distances[lane], block_totals_[lane], j + lane)) return;
       left = left & !(lane_numbers == lane);
     }
