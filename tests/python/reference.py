@@ -8,8 +8,9 @@ import re
 from dataclasses import dataclass
 
 import ml_dtypes
-import mpmath
 import numpy as np
+
+from samples import wide_type
 
 
 @dataclass
@@ -23,17 +24,18 @@ class Exact:
     def reshaped(self, shape):
         return Exact(self.value.reshape(shape), self.sensitivity.reshape(shape))
 
-    def check(self, actual, dtype):
-        assert (actual.shape, actual.dtype) == (self.value.shape, dtype)
+    def allowed(self, dtype):
         limits = ml_dtypes.finfo(dtype)
         size = abs(self.value) + self.sensitivity
-        if limits.bits == 16:
-            magnitude = np.maximum(abs(self.value), float(limits.smallest_normal))
-            last_place = 2 ** np.floor(np.log2(magnitude)) * float(limits.eps)
-            allowed = last_place / 2 + 2**-13 * size
-        else:
-            allowed = 8 * float(limits.eps) * size
-        allowed = allowed + (1e-300 if limits.bits == 64 else 1e-33)
+        if limits.bits > 16:
+            return 8 * float(limits.eps) * size
+        magnitude = np.maximum(abs(self.value), float(limits.smallest_normal))
+        last_place = 2 ** np.floor(np.log2(magnitude)) * float(limits.eps)
+        return last_place / 2 + 2**-13 * size
+
+    def check(self, actual, dtype):
+        assert (actual.shape, actual.dtype) == (self.value.shape, dtype)
+        allowed = self.allowed(dtype) + (1e-300 if dtype == "float64" else 1e-33)
         error = abs(widen(actual) - self.value)
         assert (error <= allowed).all(), f"{np.max(error / allowed):.3g} times the bound"
 
@@ -57,11 +59,20 @@ def normal_cdf(v):
     if v.dtype == np.float64:
         return np.vectorize(math.erfc, otypes=[v.dtype])(-v / math.sqrt(2)) / 2
 
-    def precise(value):
-        with mpmath.workdps(25):
-            return np.longdouble(str(mpmath.ncdf(mpmath.fraction(*value.as_integer_ratio()))))
+    # NumPy has no erfc in long double: a series near 0, and Laplace's continued fraction beyond.
+    near, far = np.minimum(abs(v), 2), np.maximum(abs(v), 2)
+    series, fraction = np.ones_like(v), far
+    for n in range(32, 0, -1):
+        series = 1 + series * near * near / (2 * n + 1)
+    for n in range(160, 0, -1):
+        fraction = far + n / fraction
+    density = np.exp(-v * v / 2) * root_two_over_pi(v) / 2
+    tail = np.where(abs(v) < 2, 0.5 - density * near * series, density / fraction)
+    return np.where(v < 0, tail, 1 - tail)
 
-    return np.array([precise(value) for value in v.flat], v.dtype).reshape(v.shape)
+
+def root_two_over_pi(v):
+    return np.sqrt(2 / np.arccos(v.dtype.type(-1)))
 
 
 def sigmoid(v):
@@ -70,9 +81,6 @@ def sigmoid(v):
 
 def activation(name, scale):
     """U and its derivative."""
-
-    def root_two_over_pi(v):
-        return np.sqrt(2 / np.arccos(v.dtype.type(-1)))
 
     def cubic(v, factor):
         return 2 * root_two_over_pi(v) * (v + factor * 44715 * v**3 / 10**6)
@@ -143,6 +151,10 @@ def swiglu(x, y, grad):
     return [result, Exact(value, np.concatenate([half.sensitivity for half in halves], axis=-1))]
 
 
+def extreme(size, p, over):
+    return np.max(size, initial=0, **over) if p > 0 else np.min(size, initial=np.inf, **over)
+
+
 @np.errstate(divide="ignore", invalid="ignore")
 def norm_of(v, grad, p, axis):
     """The norm of wide values, in the shape of grad, and each element's gradient."""
@@ -154,13 +166,15 @@ def norm_of(v, grad, p, axis):
         norm = np.sum(v != 0, **over).astype(v.dtype)
         weight = growth = np.zeros_like(v)
     elif np.isinf(p):
-        norm = np.max(size, initial=0, **over) if p > 0 else np.min(size, initial=np.inf, **over)
+        norm = extreme(size, p, over)
         weight, growth = (size == norm) / np.sum(size == norm, dtype=v.dtype, **over), 1
     else:
         k = max(1, 1 / abs(p))
-        norm = np.sum(size**p, **over) ** (1 / v.dtype.type(p))
+        unit = extreme(size, p, over)  # Without it, a large p would overflow even a long double.
+        unit = np.where((unit > 0) & (unit < np.inf), unit, 1)
+        norm = unit * np.sum((size / unit) ** p, **over) ** (1 / v.dtype.type(p))
         usable = (size > 0) & (norm > 0)
-        weight = np.where(usable, (size / norm) ** (p - 1), 0)
+        weight = np.where(usable, (size / norm) ** (v.dtype.type(p) - 1), 0)
         growth = np.where(usable, 1 + abs(p - 1) * (2 * k + abs(np.log(size / norm))), 0)
     norm = np.asarray(norm if v.size else np.zeros_like(norm))
     term = np.asarray(widen(grad).reshape(norm.shape) * np.sign(v) * weight)
@@ -174,8 +188,8 @@ def p_norm(x, grad, p=2.0, axis=None):
 def dist(x, y, grad, p=2.0, axis=None):
     difference = widen(x) - widen(y)
     if np.isinf(p):  # Ties are judged after rounding to the wide type.
-        wide_type = "float64" if x.dtype == "float64" else "float32"
-        difference = widen(np.asarray(x.astype(wide_type) - y.astype(wide_type)))
+        wide = wide_type(x.dtype)
+        difference = widen(np.asarray(x.astype(wide) - y.astype(wide)))
     norm, term = norm_of(np.asarray(difference), grad, p, axis)
     return [norm, term.summed_to(x.shape), Exact(-term.value, term.sensitivity).summed_to(y.shape)]
 

@@ -48,6 +48,15 @@ def randoms(*shapes, dtype="float32"):
     return [random(shape, dtype, seed) for seed, shape in enumerate(shapes)]
 
 
+def every_value(dtype):
+    """All 65,536 of a 16-bit float."""
+    return np.arange(1 << 16, dtype="uint16").view(dtype)
+
+
+def wide_type(dtype):
+    return "float64" if dtype == "float64" else "float32"
+
+
 def decode(array, dtype):
     """An array of the hard cases."""
     if "values" in array:
