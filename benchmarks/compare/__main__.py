@@ -1,73 +1,73 @@
 import argparse
-import ctypes
-import platform
 import re
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import torch
 from tqdm import tqdm
 
-import pullback
-
-from .pairwise import Job, jobs
-from .timing import race
-
-
-def keep_heap_pages() -> None:
-    """Stops glibc from returning freed memory, so that no rival pays for page faults."""
-    trim_threshold, mmap_max = -1, -4
-    libc = ctypes.CDLL(None)
-    libc.mallopt(trim_threshold, 2**31 - 1)
-    libc.mallopt(mmap_max, 0)
+from . import console, stage
+from .machine import THREADS, processor
+from .results import RESULTS, Results
+from .suites import SUITES, Suite
+from .workers import PEERS, REFERENCE, workers
 
 
-def processor() -> str:
-    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return found[1] if found else platform.machine()
+def run(suite: Suite, pattern: str, rounds: int, with_peers: bool) -> Results:
+    cases = [case for case in suite.cases() if re.search(pattern, case.name)]
+    if not cases:
+        raise SystemExit(f"no timing's name matches {pattern!r}")
+    contenders = [name for name in suite.contenders if with_peers or name not in PEERS]
+    with workers(contenders, suite.heap) as started:
+        versions = {name: w.version.result() for name, w in started.items() if name != REFERENCE}
+        setup = {"processor": processor(), "threads": THREADS, "heap": suite.heap}
+        results = Results(setup | {"versions": versions}, {})
+        print(console.heading(results))
+        for case in tqdm(cases, leave=False, disable=None):
+            row = results.rows[case.name] = suite.measure(started, case, rounds)
+            tqdm.write(console.line(case.name, row))
+            for worker in started.values():
+                worker.ask(stage.clear)
+    print(console.footing(results))
+    return results
 
 
-def check_agreement(name: str, ours: tuple[Any, ...], theirs: tuple[Any, ...]) -> None:
-    """Loose, since a rival may settle a near tie the other way, which moves a whole gradient."""
-    for our, their in zip(map(np.asarray, ours), map(np.asarray, theirs), strict=True):
-        error = np.linalg.norm(our - their) / np.linalg.norm(their)
-        if not error < 0.02:
-            raise SystemExit(f"pullback and {name} disagree, by {error:.1%}")
-
-
-def report(job: Job, rounds: int) -> str:
-    torch.manual_seed(0)
-    rivals = job.rivals()
-    for name, run in rivals.items():
-        check_agreement(name, rivals["pullback"](), run())
-    timings = race(rivals, rounds)
-    lines = [job.name]
-    for name, timing in timings.items():
-        ratio = f"{timing.median / timings['pullback'].median:8.2f} times pullback's time"
-        lines.append(f"  {name:26}{timing}{'' if name == 'pullback' else ratio}")
-    return "\n".join(lines)
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "./run compare",
+        description="Times pullback beside its peers. A whole suite is kept in benchmarks/results.",
+        epilog="suites:\n" + "\n".join(f"  {k:16}{s.summary}" for k, s in SUITES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("filter", nargs="?", default="", help="a regular expression, such as 'tril/large/float32'")
+    add("--suite", action="append", choices=[*SUITES, "all"], metavar="NAME", help="may be repeated")
+    add("--default-heap", dest="suite", action="append_const", const="default-heap", help="that suite")
+    add("--rounds", type=int, default=7, help="blocks for each rival (default: 7)")
+    add("--no-peers", action="store_true", help="time only pullback and the copy")
+    add("--out", type=Path, metavar="FOLDER", help="keep the results there, a part of a suite too")
+    add("--publish", action="store_true", help="only redraw the docs' tables and chart")
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error(f"--rounds must be at least 1, got {options.rounds}")
+    try:
+        re.compile(options.filter)
+    except re.error as error:
+        parser.error(f"the filter {options.filter!r} is not a regular expression: {error}")
+    return options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("./run compare", description="Times pullback and its peers.")
-    parser.add_argument("filter", nargs="?", default="", help="only jobs with this in their name")
-    parser.add_argument("--rounds", type=int, default=5, help="blocks for each rival, at least 2")
-    parser.add_argument("--default-heap", action="store_true", help="let malloc return its pages")
-    options = parser.parse_args()
-    chosen = [job for job in jobs() if options.filter in job.name]
-    if not chosen or options.rounds < 2:
-        parser.error("--rounds must be at least 2" if chosen else "no job matches the filter")
+    options = parse_options()
+    if options.publish:
+        from .publish import publish  # Timing needs no matplotlib.
 
-    if not options.default_heap:
-        keep_heap_pages()
-    torch.set_num_threads(pullback.get_num_threads())
-    print(
-        f"{processor()}, {pullback.instruction_set()}, {pullback.get_num_threads()} threads, "
-        f"PyTorch {torch.__version__}"
-    )
-    for job in tqdm(chosen, leave=False, disable=None):
-        tqdm.write(report(job, options.rounds))
+        publish(options.out or RESULTS)
+        return
+    chosen = options.suite or ["workloads"]
+    is_whole = not options.filter and not options.no_peers
+    for name in SUITES if "all" in chosen else chosen:
+        results = run(SUITES[name], options.filter, options.rounds, not options.no_peers)
+        if options.out or is_whole:
+            results.save((options.out or RESULTS) / f"{name}.json")
 
 
 if __name__ == "__main__":

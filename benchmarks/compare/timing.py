@@ -1,44 +1,52 @@
-"""Times rival implementations of one job."""
+"""Times rivals in turns."""
 
 import statistics
-import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-Run = Callable[[], object]
+from . import stage
+from .workers import COPY, PEERS, Worker
 
-BLOCK_SECONDS = 0.15
-# Long enough for the last rival's threads to stop spinning.
-PAUSE_SECONDS = 0.02
+BLOCK_SECONDS = 0.04
+# After one block and after two, how far behind its leader a rival may be and still go on.
+CUTS = (3.0, 1.4)
 
 
 @dataclass
-class Timing:
-    median: float
-    spread: float  # Half the interquartile range, over the median.
+class Entrant:
+    worker: Worker
+    name: str
+    blocks: list[float] = field(default_factory=list)
 
-    def __str__(self) -> str:
-        return f"{self.median * 1e3:9.2f} ms ±{self.spread:4.0%}"
+    @property
+    def median(self) -> float:
+        return statistics.median(self.blocks)
+
+    @property
+    def league(self) -> str:
+        """Only the fastest of a league matters to a ratio."""
+        contender = self.worker.contender
+        return "peers" if contender in PEERS else COPY if contender == COPY else self.name
+
+    def summary(self) -> dict[str, Any]:
+        """The spread is half the interquartile range, over the median."""
+        if len(self.blocks) < 3:  # It was cut. Its best block is the least that it lost by.
+            return {"ms": float(f"{min(self.blocks) * 1e3:.4g}"), "spread": None}
+        low, median, high = statistics.quantiles(self.blocks, method="inclusive")
+        return {"ms": float(f"{median * 1e3:.4g}"), "spread": round((high - low) / 2 / median, 3)}
 
 
-def time_block(run: Run) -> float:
-    samples: list[float] = []
-    while sum(samples) < BLOCK_SECONDS:
-        start = time.perf_counter()
-        run()
-        samples.append(time.perf_counter() - start)
-    return statistics.median(samples)
+def race(entrants: Sequence[Entrant], rounds: int) -> None:
+    """The entrants take turns, so that a slow spell of the machine falls on all of them."""
+    for worker in {entrant.worker for entrant in entrants}:
+        worker.ask(stage.settle)
+    for turn in range(rounds):
+        for entrant in entrants:
+            entrant.blocks.append(entrant.worker.ask(stage.time_block, entrant.name, BLOCK_SECONDS))
+        if turn < len(CUTS):
+            entrants = [e for e in entrants if min(e.blocks) <= CUTS[turn] * _leader(e, entrants)]
 
 
-def race(rivals: Mapping[str, Run], rounds: int) -> dict[str, Timing]:
-    """The rivals take turns, so that a slow spell of the machine falls on all of them."""
-    blocks: dict[str, list[float]] = {name: [] for name in rivals}
-    for _ in range(rounds):
-        for name, run in rivals.items():
-            time.sleep(PAUSE_SECONDS)
-            blocks[name].append(time_block(run))
-    timings = {}
-    for name, samples in blocks.items():
-        low, median, high = statistics.quantiles(samples, method="inclusive")
-        timings[name] = Timing(median, (high - low) / 2 / median)
-    return timings
+def _leader(entrant: Entrant, entrants: Sequence[Entrant]) -> float:
+    return min(min(other.blocks) for other in entrants if other.league == entrant.league)

@@ -1,0 +1,38 @@
+"""The processor, and the settings that a contender's process starts with."""
+
+import os
+import platform
+import re
+from pathlib import Path
+
+from .cases import BENCHMARKS
+
+BUILD = BENCHMARKS.parent / "build" / "compare"
+THREADS = len(os.sched_getaffinity(0))
+
+# glibc reads these as a process starts.
+HEAPS: dict[str, dict[str, int]] = {
+    # One arena that never shrinks, in huge pages, so that nobody pays for page faults.
+    "warm": {"mmap_max": 0, "trim_threshold": 2**40, "arena_max": 1, "hugetlb": 1},
+    "default": {},
+    # What is freed leaves the process at once, so that the peak counts only what is in use.
+    "tight": {"mmap_threshold": 2**16, "trim_threshold": 2**16},
+}
+
+
+def environment(heap: str) -> dict[str, str]:
+    return {
+        "GLIBC_TUNABLES": ":".join(f"glibc.malloc.{k}={v}" for k, v in HEAPS[heap].items()),
+        "OMP_NUM_THREADS": str(THREADS),
+        "KMP_BLOCKTIME": "10",  # Paddle's idle threads would spin for 200 ms after its turn.
+        "FLAGS_use_system_allocator": str(int(heap == "tight")),
+        "JAX_PLATFORMS": "cpu",
+        "JAX_COMPILATION_CACHE_DIR": str(BUILD / "jax"),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        "TORCHINDUCTOR_CACHE_DIR": str(BUILD / "inductor"),
+    }
+
+
+def processor() -> str:
+    found = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return found[1] if found else platform.machine()

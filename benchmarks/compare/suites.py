@@ -1,0 +1,188 @@
+"""The suites. Each gives a row of data for each of its cases."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from . import checks, stage
+from .cases import Case, load_cases
+from .results import Row
+from .timing import Entrant, race
+from .workers import COPY, OURS, PEERS, REFERENCE, Worker
+
+Workers = dict[str, Worker]
+
+MAGNITUDES = {"normal": 1, "subnormal": 2.0**-130, "saturated": 1e4}
+TINY_SHAPES = {
+    "swiglu": ((4, 16), (4, 16)),
+    "gelu(x + bias)": ((4, 16), (16,)),
+    "dist, p = 2": ((4, 16), (4, 16)),
+    "tril": ((4, 16),),
+}
+CLOUDS = (1024, 4096, 8192, 16384, 32768)
+
+
+@dataclass(frozen=True)
+class Suite:
+    summary: str
+    cases: Callable[[], Sequence[Case]]
+    measure: Callable[[Workers, Case, int], Row]
+    contenders: tuple[str, ...] = (OURS, REFERENCE, *PEERS, COPY)
+    heap: str = "warm"
+
+
+def _lacks_dtype(error: Exception) -> bool:
+    return any(words in str(error) for words in ("not implemented for", "is not registered"))
+
+
+def _admit(workers: Workers, case: Case) -> tuple[list[Entrant], Row]:
+    """The rivals whose results are right, and the reason for each peer that has none."""
+    reference = workers[REFERENCE]
+    probes = reference.ask(stage.probes, *reference.enter(case))
+    reference.ask(stage.settle)
+    entrants, left_out = [], {}
+    for contender, worker in workers.items():
+        if contender == REFERENCE:
+            continue
+        for name in worker.enter(case):
+            reason = None if contender == COPY else _objection(worker, name, case, probes)
+            if reason is None:
+                entrants.append(Entrant(worker, name))
+            else:
+                left_out[contender] = {"left out": reason}
+    return entrants, left_out
+
+
+def _objection(worker: Worker, name: str, case: Case, probes: list[checks.Probe]) -> str | None:
+    if worker.contender == OURS:
+        error = worker.ask(stage.error, name, probes)
+        if not error <= checks.OUR_TOLERANCE[case.dtype]:
+            raise SystemExit(f"{case.name}: pullback is off by {error:.2g}")
+        return None
+    try:
+        error = worker.ask(stage.error, name, checks.asked_of_peers(case, probes))
+    except (RuntimeError, NotImplementedError) as failure:
+        if _lacks_dtype(failure):
+            return "no kernel"
+        raise
+    return None if error <= checks.PEER_TOLERANCE else "wrong"
+
+
+def against_peers(workers: Workers, case: Case, rounds: int) -> Row:
+    entrants, row = _admit(workers, case)
+    race(entrants, rounds)
+    for entrant in sorted(entrants, key=lambda e: e.summary()["ms"], reverse=True):
+        cell = entrant.summary() | {"spelling": entrant.name}
+        remark = entrant.worker.ask(stage.remark, entrant.name)
+        row[entrant.worker.contender] = cell | ({"remark": remark} if remark else {})
+    return row
+
+
+def peak_memory(workers: Workers, case: Case, _rounds: int) -> Row:
+    entrants, row = _admit(workers, case)
+    peaks = [(_mebibytes(e.worker, e.name), e) for e in entrants]
+    for peak, entrant in sorted(peaks, key=lambda pair: pair[0], reverse=True):
+        row[entrant.worker.contender] = {"MiB": peak, "spelling": entrant.name}
+    return row
+
+
+def _mebibytes(worker: Worker, name: str) -> float:
+    return round(worker.ask(stage.peak_growth, name) / 2**20, 1)
+
+
+def _enter_variants(worker: Worker, variants: dict[str, Case]) -> dict[str, Entrant]:
+    entrants = {key: Entrant(worker, *worker.enter(case, key)) for key, case in variants.items()}
+    for entrant in entrants.values():
+        worker.ask(stage.warm_up, entrant.name)
+    return entrants
+
+
+def _race_variants(worker: Worker, variants: dict[str, Case], rounds: int) -> Row:
+    entrants = _enter_variants(worker, variants)
+    race(list(entrants.values()), rounds)
+    return {key: entrant.summary() for key, entrant in entrants.items()}
+
+
+def _tenfold(case: Case) -> dict[str, Case]:
+    return {"large": case, "tenfold": case.lengthened(10)}
+
+
+def time_at_tenfold(workers: Workers, case: Case, rounds: int) -> Row:
+    return _race_variants(workers[OURS], _tenfold(case), rounds)
+
+
+def memory_at_tenfold(workers: Workers, case: Case, _rounds: int) -> Row:
+    entrants = _enter_variants(workers[OURS], _tenfold(case))
+    return {key: {"MiB": _mebibytes(e.worker, e.name)} for key, e in entrants.items()}
+
+
+def extreme_values(workers: Workers, case: Case, rounds: int) -> Row:
+    variants = {key: replace(case, magnitude=value) for key, value in MAGNITUDES.items()}
+    return _race_variants(workers[OURS], variants, rounds)
+
+
+def pairs_of_points(workers: Workers, case: Case, rounds: int) -> Row:
+    (worker,) = workers.values()
+    ours, *others = worker.enter(case)
+    probes = worker.ask(stage.probes, ours)
+    for name in others:
+        error = worker.ask(stage.error, name, probes)
+        if not error <= checks.PEER_TOLERANCE:
+            raise SystemExit(f"{case.name}: pullback and {name} disagree, by {error:.1%}")
+    entrants = [Entrant(worker, name) for name in (ours, *others)]
+    race(entrants, rounds)
+    return {entrant.name: entrant.summary() for entrant in entrants}
+
+
+def _workloads(*sizes: str) -> list[Case]:
+    return load_cases("workloads.json", sizes)
+
+
+def _large_float32() -> list[Case]:
+    return [case for case in _workloads("large") if case.dtype == "float32"]
+
+
+def _tiny_cases() -> list[Case]:
+    return [
+        replace(case, size=size, shapes=TINY_SHAPES[case.workload], with_backward=with_backward)
+        for case in _workloads("small")
+        if case.workload in TINY_SHAPES
+        for size, with_backward in (("forward", False), ("with backward", True))
+    ]
+
+
+def _pairwise_cases() -> list[Case]:
+    def case(name: str, op: str, shape: tuple[int, ...], **attrs: float) -> Case:
+        size = " x ".join(map(str, shape))
+        return Case(name, size, "float32", op, (shape, shape), attrs)
+
+    return [
+        *(case(f"cdist, p = {p}", "cdist", (1024, 128), p=p) for p in (1, math.inf, 3, 2)),
+        case("Chamfer loss", "chamfer", (8, 2048, 3)),
+        *(case("search", "search", (points, 3)) for points in CLOUDS),
+    ]
+
+
+_MAIN = Suite("the main workloads", lambda: _workloads("small", "large"), against_peers)
+
+SUITES = {
+    "workloads": _MAIN,
+    "default-heap": replace(_MAIN, summary="the same, on glibc's default heap", heap="default"),
+    "other-shapes": Suite(
+        "awkward shapes and layouts", lambda: load_cases("other_shapes.json"), against_peers
+    ),
+    "tiny": Suite("4 x 16 inputs", _tiny_cases, against_peers, (OURS, REFERENCE, "PyTorch")),
+    "pairwise": Suite(
+        "cdist and nearest beside KeOps and SciPy", _pairwise_cases, pairs_of_points, ("pairwise",)
+    ),
+    "memory": Suite(
+        "peak memory", _large_float32, peak_memory, (OURS, REFERENCE, *PEERS), heap="tight"
+    ),
+    "tenfold-time": Suite("ten times the large size", _large_float32, time_at_tenfold, (OURS,)),
+    "tenfold-memory": Suite(
+        "the same, in memory", _large_float32, memory_at_tenfold, (OURS,), heap="tight"
+    ),
+    "values": Suite(
+        "subnormal and saturated inputs", lambda: _workloads("small"), extreme_values, (OURS,)
+    ),
+}

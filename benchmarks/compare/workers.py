@@ -1,0 +1,52 @@
+"""A process for each contender: no two share a heap or an OpenMP runtime."""
+
+import multiprocessing
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+from unittest import mock
+
+from . import stage
+from .machine import environment
+
+T = TypeVar("T")
+
+OURS, COPY, REFERENCE = "pullback", "copy", "reference"
+PEERS = ("PyTorch", "torch.compile", "JAX", "Paddle")
+_MODULES = {
+    OURS: "ours",
+    "PyTorch": "eager",
+    "torch.compile": "compiled",
+    "JAX": "xla",
+    "Paddle": "phi",
+    COPY: "yardstick",
+    REFERENCE: "reference",
+    "pairwise": "pairwise",
+}
+
+
+class Worker:
+    def __init__(self, contender: str, heap: str) -> None:
+        self.contender = contender
+        self.process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        with mock.patch.dict(os.environ, environment(heap)):  # The first request starts it.
+            self.version = self.process.submit(stage.version, _MODULES[contender])
+
+    def ask(self, request: Callable[..., T], *arguments: Any) -> T:
+        return self.process.submit(request, *arguments).result()
+
+    def enter(self, case: Any, prefix: str = "") -> list[str]:
+        return self.ask(stage.enter, _MODULES[self.contender], case, prefix)
+
+
+@contextmanager
+def workers(contenders: Iterable[str], heap: str) -> Iterator[dict[str, Worker]]:
+    with ExitStack() as stack:
+        started = {name: Worker(name, "warm" if name == REFERENCE else heap) for name in contenders}
+        for worker in started.values():
+            stack.enter_context(worker.process)
+        for worker in started.values():
+            worker.version.result()
+        yield started
