@@ -3,7 +3,7 @@ from hypothesis import settings
 
 import pullback
 
-pytest.register_assert_rewrite("reference", "samples", "calls")
+pytest.register_assert_rewrite("reference", "samples", "calls", "operands", "leaks")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

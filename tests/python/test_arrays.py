@@ -1,4 +1,4 @@
-"""Arrays as people have them give the clean result."""
+"""Which library and dtype an argument is read as, and whose the result is."""
 
 import gc
 import sys
@@ -9,65 +9,14 @@ import pytest
 
 import pullback
 from calls import CALLS, assert_same_bits, outputs_of
+from forms import Foreign, Legacy, Standard
 from samples import ALL_DTYPES, random, randoms
 
 
-def read_only(array):
-    array = array.copy()
-    array.flags.writeable = False
-    return array
-
-
-def byte_swapped(array):
-    return array.astype(array.dtype.newbyteorder())
-
-
-def unaligned(array):
-    result = np.zeros(array.nbytes + 1, "uint8")[1:].view(array.dtype).reshape(array.shape)
-    result[...] = array
-    return result
-
-
-def record_field(array):
-    records = np.zeros(array.shape, [("value", array.dtype), ("tag", "uint8")])
-    records["value"] = array
-    return records["value"]
-
-
-class Foreign:
-    """An array of a library that speaks only DLPack."""
-
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
-
-
-class Legacy(Foreign):
-    def __dlpack__(self, stream=None):
-        return self.array.__dlpack__()
-
-
-class Standard(Foreign):
-    def __array_namespace__(self):
-        return self
-
-    def from_dlpack(self, array):
-        return Standard(np.from_dlpack(array))
-
-
-FORMS = [read_only, byte_swapped, unaligned, record_field, np.ndarray.tolist, memoryview]
-
-
-@pytest.mark.parametrize("form", FORMS, ids=lambda form: form.__name__)
 @pytest.mark.parametrize("call", CALLS, ids=str)
-def test_forms_of_input(call, form):
+def test_lists_of_python_numbers(call):
     inputs, grad = call.inputs("float64"), call.grad("float64")
-    actual = outputs_of(call, [form(array) for array in inputs], form(grad))
+    actual = outputs_of(call, [array.tolist() for array in inputs], grad.tolist())
     assert_same_bits(actual, outputs_of(call, inputs, grad))
 
 
@@ -107,22 +56,6 @@ def test_a_gpu_array_is_asked_to_order_its_work_before_the_default_stream():
 
     with pytest.raises(TypeError, match=r"copy: x cannot be read .*BufferError: stream 1"):
         pullback.copy(OnGpu())
-
-
-@pytest.mark.parametrize("form", [byte_swapped, unaligned, record_field, Foreign])
-def test_forms_of_output(form):
-    x, y = randoms((4, 6), (4, 6))
-    out = form(np.zeros_like(x))
-    assert pullback.swiglu(x, y, out=out) is out
-    np.testing.assert_array_equal(getattr(out, "array", out), pullback.swiglu(x, y))
-
-
-def test_memory_mapped_files(tmp_path):
-    x = random((4, 6))
-    np.save(tmp_path / "x.npy", x)
-    result = pullback.tril(np.load(tmp_path / "x.npy", mmap_mode="r"))
-    assert type(result) is np.ndarray
-    assert_same_bits(result, np.tril(x))
 
 
 @pytest.mark.parametrize("dtype", ALL_DTYPES[1:])
