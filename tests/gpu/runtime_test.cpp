@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <array>
+
 #include "device.h"
 #include "pullback/pullback.h"
 #include "support/check.h"
@@ -27,6 +29,25 @@ Array host_values(const Tensor& tensor) {
   Tensor out = on_host(values);
   copy(Context::cpu(), tensor, &out);
   return values;
+}
+
+// tests/python/test_docs.py checks that the example of docs/gpu.md is here word for word.
+TEST(Manual, ToTheGpuAndBack) {
+  Stream stream = target_stream();
+  const std::int64_t rows = 2;
+  const std::int64_t columns = 2;
+  const std::array<float, 4> points{3, 4, 5, 12};
+  std::array<float, 2> lengths{};
+  const float* host_data = points.data();
+  float* host_result = lengths.data();
+
+  const Context gpu = Context::cuda(/*device=*/0, stream);
+  const Tensor x = copy(gpu, Tensor::view(host_data, {rows, columns}));  // to the GPU
+  const Tensor norms = p_norm(gpu, x, {.axes = -1});                     // queued on the stream
+  Tensor result = Tensor::view(host_result, {rows});
+  copy(gpu, norms, &result);  // back, and waits
+
+  EXPECT_EQ(lengths, (std::array<float, 2>{5, 13}));
 }
 
 TEST(Transfer, KeepsEveryBitBetweenAnyLayouts) {

@@ -1,17 +1,22 @@
-"""The Python examples in the README and the docs."""
+"""The examples in the README and the docs."""
 
 import re
 
 from samples import ROOT
 
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FRAMEWORK = re.compile(r"\b(?:import|from) (?:pullback\.)?(?:torch|jax|paddle)\b")
+
+
+def blocks_of(path, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", path.read_text(), re.MULTILINE | re.DOTALL)
 
 
 def examples(*, with_framework):
     """For each page, its blocks. A block that follows one with a framework may use it too."""
     pages = {}
-    for path in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]:
-        blocks = re.findall(r"^```python\n(.*?)^```", path.read_text(), re.MULTILINE | re.DOTALL)
+    for path in MANUAL:
+        blocks = blocks_of(path, "python")
         plain = next((i for i, code in enumerate(blocks) if FRAMEWORK.search(code)), len(blocks))
         if blocks[plain:] if with_framework else blocks[:plain]:
             pages[path.name] = blocks if with_framework else blocks[:plain]
