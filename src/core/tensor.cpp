@@ -138,7 +138,8 @@ Tensor Tensor::slice(int axis, std::int64_t begin, std::int64_t end) const {
   }
   Shape shape = shape_;
   shape[axis] = end - begin;
-  return as_strided(shape, strides_, begin * strides_[axis]);
+  // A stride that is never stepped along may be anything, and its multiples may overflow.
+  return as_strided(shape, strides_, size_ > 0 && begin < end ? begin * strides_[axis] : 0);
 }
 
 Tensor Tensor::transpose(int axis_a, int axis_b) const {

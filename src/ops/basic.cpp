@@ -25,12 +25,13 @@ void add_with_sign(const Context& ctx, const char* op, const Tensor& x, const Te
   call.read("x", x, Accepts::AllButBool);
   call.read("y", y, Accepts::AllButBool);
   const Shape shape = call.broadcast(x.shape(), y.shape());
-  const Tensor result = as_reals(call.output("out", out, shape, x.dtype(), element_count(shape)));
+  const Tensor result =
+      as_reals(call, call.output("out", out, shape, x.dtype(), element_count(shape)));
   call.sweep({math::kFormula<math::SignedSum>,
               result.dtype(),
               result.shape(),
               {.scale = static_cast<double>(sign), .whole_scale = sign}},
-             {as_reals(x), as_reals(y)}, {result});
+             {as_reals(call, x), as_reals(call, y)}, {result});
   call.finish();
 }
 
@@ -74,9 +75,10 @@ void scale(const Context& ctx, const Tensor& x, const ScaleOptions& options, Ten
   const math::Parameters parameters = affine_parameters(call, options, dtype);
   const Tensor& result = call.output("out", out, x.shape(), dtype, x.size());
   if (is_complex(result.dtype())) {
-    const Tensor real = complex_part(x, 0);
+    const Tensor real = complex_part(call, x, 0);
     call.sweep({math::kFormula<math::ComplexAffine>, real.dtype(), x.shape(), parameters},
-               {real, complex_part(x, 1)}, {complex_part(result, 0), complex_part(result, 1)});
+               {real, complex_part(call, x, 1)},
+               {complex_part(call, result, 0), complex_part(call, result, 1)});
   } else {
     call.sweep({math::kFormula<math::Affine>, dtype, x.shape(), parameters}, {x}, {result});
   }

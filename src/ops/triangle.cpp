@@ -38,9 +38,9 @@ void apply_mask(Call& call, const Tensor& x, const TrilTriuOptions& options, con
   ones.fill(std::byte{0xFF});
   call.fill(mask, ones);
   call.move(mask, mask, band_of(matrix, options));
-  const Tensor bits = as_bits(x);
-  call.sweep({math::kFormula<math::Masked>, bits.dtype(), bits.shape()}, {bits, as_bits(mask)},
-             {as_bits(result)});
+  const Tensor bits = as_bits(call, x);
+  call.sweep({math::kFormula<math::Masked>, bits.dtype(), bits.shape()},
+             {bits, as_bits(call, mask)}, {as_bits(call, result)});
 }
 
 /// The mask is its own backward.

@@ -7,7 +7,7 @@
 
 namespace pullback {
 
-Tensor as_reals(const Tensor& tensor) {
+Tensor as_reals(const Call& call, const Tensor& tensor) {
   if (!is_complex(tensor.dtype())) return tensor;
   Shape shape = tensor.shape();
   Strides strides = tensor.strides();
@@ -17,18 +17,20 @@ Tensor as_reals(const Tensor& tensor) {
   shape.push_back(2);
   strides.push_back(1);
   const DType real = tensor.dtype() == DType::Complex64 ? DType::Float32 : DType::Float64;
-  return Tensor::view(tensor.raw_data(), real, shape, {strides, tensor.device()});
+  return call.named([&] {
+    return Tensor::view(tensor.raw_data(), real, shape, {strides, tensor.device()});
+  });
 }
 
-Tensor as_bits(const Tensor& tensor) {
-  const Tensor reals = as_reals(tensor);
+Tensor as_bits(const Call& call, const Tensor& tensor) {
+  const Tensor reals = as_reals(call, tensor);
   constexpr std::array kIntegers{DType::UInt8, DType::Int16, DType::Int32, DType::Int64};
   return Tensor::view(reals.raw_data(), kIntegers.at(std::countr_zero(size_of(reals.dtype()))),
                       reals.shape(), {reals.strides(), reals.device()});
 }
 
-Tensor complex_part(const Tensor& tensor, int part) {
-  return with_unit_axes(as_reals(tensor).slice(-1, part, part + 1), tensor.shape());
+Tensor complex_part(const Call& call, const Tensor& tensor, int part) {
+  return with_unit_axes(as_reals(call, tensor).slice(-1, part, part + 1), tensor.shape());
 }
 
 Tensor with_unit_axes(const Tensor& tensor, const Shape& shape) {
@@ -69,11 +71,11 @@ Reduced::Reduced(const Call& call, const Shape& shape, const Axes& axes, bool ke
 
 void sum_down(Call& call, const Tensor& terms, const Tensor& total) {
   if (!total.defined()) return;
-  const Tensor reals = as_reals(terms);
+  const Tensor reals = as_reals(call, terms);
   const DType dtype = total.dtype() == DType::Int64 ? DType::Int64 : reals.dtype();
   const bool converts = total.dtype() != terms.dtype();  // Only a folded output can be wider.
   call.sweep({math::kFormula<math::Summand>, dtype, reals.shape(), {}, converts}, {reals},
-             {as_reals(total)});
+             {as_reals(call, total)});
 }
 
 }  // namespace pullback

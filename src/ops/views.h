@@ -4,14 +4,15 @@
 
 namespace pullback {
 
-/// A complex tensor as reals, with a last axis of 2. Any other tensor as it is.
-Tensor as_reals(const Tensor& tensor);
+/// A complex tensor as reals, with a last axis of 2. Any other tensor as it is. The call is
+/// refused if that doubled size overflows.
+Tensor as_reals(const Call& call, const Tensor& tensor);
 
 /// The tensor, or if it is complex its reals, as integers of the same size.
-Tensor as_bits(const Tensor& tensor);
+Tensor as_bits(const Call& call, const Tensor& tensor);
 
 /// The real (0) or imaginary (1) parts of a complex tensor.
-Tensor complex_part(const Tensor& tensor, int part);
+Tensor complex_part(const Call& call, const Tensor& tensor, int part);
 
 /// The same elements under a shape that differs only by axes of extent 1. Undefined stays
 /// undefined.

@@ -4,7 +4,7 @@
 
 namespace pullback {
 
-/// The same elements in the same order, whatever axes of extent 1 they have.
+/// The same elements in the same order, whatever axes of extent 1 they have. Neither is empty.
 bool same_view(const Tensor& a, const Tensor& b);
 
 // These two never miss an overlap. Exactness would be an integer program, so they may see one in

@@ -126,6 +126,30 @@ TEST(Errors, TrianglesAndExpand) {
       refuses({"expand_grad", {f32({1}), Array(DType::Bool, {2})}}, kType, {"grad", "bool"}));
 }
 
+TEST(Errors, ARankAbove16) {
+  const auto deepened = [](Shape shape) {
+    while (shape.size() <= kMaxRank) shape.insert(0, 1);
+    return shape;
+  };
+  for (Call call : sample_calls(DType::Float32, 1)) {
+    if (call.op == "full" || call.op == "expand") {
+      call.attributes["shape"] = deepened(call.dims("shape"));
+    } else {
+      call.inputs[0] = call.inputs[0].reshaped(deepened(call.inputs[0].shape()));
+    }
+    EXPECT_TRUE(refuses(call, kArgument, {"rank", "16"}));
+  }
+}
+
+TEST(Errors, ASizeThatOverflowsOnlyAsPairsOfReals) {
+  const Tensor x = Tensor::abstract({Index{1} << 62}, DType::Complex64, Strides{0});
+  const Context ctx = Context::abstract();
+  EXPECT_TRUE(throws(kArgument, {"sum: ", "overflows"}, [&] { sum(ctx, x); }));
+  const Tensor empty = Tensor::abstract({0, Index{1} << 62}, DType::Complex64);
+  EXPECT_TRUE(throws(kArgument, {"add: ", "overflows"}, [&] { add(ctx, empty, empty); }));
+  EXPECT_TRUE(throws(kArgument, {"scale: ", "overflows"}, [&] { scale(ctx, empty, {}); }));
+}
+
 TEST(Errors, ScalarsThatDoNotFit) {
   const std::vector<std::pair<DType, Scalar>> cases{{DType::Bool, 2},
                                                     {DType::Int8, 128},

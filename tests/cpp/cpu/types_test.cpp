@@ -156,6 +156,13 @@ TEST(Tensor, TakesStridesPast32Bits) {
   EXPECT_EQ(read(p_norm(ctx, far, {.axes = 1})).to_vector(), (std::vector<Real>{5, 10, 13}));
 }
 
+TEST(Tensor, AnEmptyOneMayHaveAnyStrides) {
+  constexpr Index kLowest = std::numeric_limits<Index>::min();
+  const Tensor x = Tensor::view<float>(nullptr, {0, 8}, Strides{kLowest, kLowest});
+  EXPECT_EQ(x.slice(1, 4, 8).shape(), (Shape{0, 4}));
+  EXPECT_EQ(swiglu(target().context, x).shape(), (Shape{0, 4}));
+}
+
 TEST(Context, AbstractCallsTouchNoMemory) {
   const Index side = Index(1) << 20;
   const Tensor x = Tensor::abstract({side, 1, side}, DType::BFloat16);
