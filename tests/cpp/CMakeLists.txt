@@ -18,13 +18,19 @@ target_link_libraries(pullback_cases PUBLIC pullback_harness PRIVATE nlohmann_js
   INTERFACE $<TARGET_OBJECTS:pullback_harness>)
 
 add_executable(pullback_tests ${cpu_only})
-target_link_libraries(pullback_tests PRIVATE pullback_cases pullback::pullback)
+target_link_libraries(pullback_tests PRIVATE pullback_cases pullback_trials pullback::pullback)
+
+# A program of its own, since it replaces operator new and some of its tests take 9 GiB.
+file(GLOB limits CONFIGURE_DEPENDS limits/*.cpp)
+add_executable(pullback_limits EXCLUDE_FROM_ALL cpu/main.cpp ${limits})
+target_link_libraries(pullback_limits PRIVATE pullback_harness pullback::pullback)
 
 # The harness has the loops. The tests only call it, and compile several times as fast unoptimised.
 target_compile_options(pullback_harness PRIVATE -O2)
 target_compile_options(pullback_cases PRIVATE -O0)
 target_compile_options(pullback_tests PRIVATE -O0)
-set_target_properties(pullback_harness pullback_cases pullback_tests PROPERTIES
+target_compile_options(pullback_limits PRIVATE -O0)
+set_target_properties(pullback_harness pullback_cases pullback_tests pullback_limits PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 set(shards 4)

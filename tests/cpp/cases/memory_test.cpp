@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <mutex>
 #include <new>
+#include <set>
 
 #include "pullback/pullback.h"
 #include "support/check.h"
@@ -62,6 +63,24 @@ class Memory : public testing::Test {
     EXPECT_EQ(counter->live, 0);
   }
 
+  /// Fails each of the call's allocations in turn, with null and with an exception by turns.
+  void expect_clean_failures(const Call& call, const Placement& placement) const {
+    counter->requests = 0;
+    counter->request_to_fail = -1;
+    run(call, placement, ctx);
+
+    Operands operands(call, placement);
+    for (int request = 0, count = counter->requests; request < count; ++request) {
+      counter->requests = 0;
+      counter->request_to_fail = request;
+      counter->fail_by_throwing = !counter->fail_by_throwing;
+      EXPECT_TRUE(throws(ErrorCode::OutOfMemory, {call.op + ": "},
+                         [&] { invoke(ctx, call, operands.inputs(), operands.outputs()); }));
+      EXPECT_TRUE(operands.untouched()) << "at allocation " << request;
+      ASSERT_EQ(counter->live, 0) << "at allocation " << request;
+    }
+  }
+
   std::shared_ptr<CountingAllocator> counter = std::make_shared<CountingAllocator>();
   const Context ctx = target().context.with_allocator(counter);
 };
@@ -74,29 +93,35 @@ TEST_F(Memory, AnOutputLivesAsLongAsAnyViewOfIt) {
   EXPECT_EQ(counter->live, 0);
 }
 
+/// Every op, and each way of working that takes scratch memory of its own.
+std::vector<Call> allocating_calls() {
+  constexpr DType kDType = DType::BFloat16;
+  std::vector<Call> calls =
+      sample_calls(kDType, std::min<Index>(40'000, target().max_elements / 2));
+  Random random;
+  const Array matrix = random.values(kDType, {600, 9});
+  const Call hoisted = fused_call("x * tanh(y)", matrix, random.values(kDType, {9}));
+  const Call in_runs{"cdist", {random.values(kDType, {8, 9}), matrix}, {{"p", kInf}}};
+  calls.insert(calls.end(), {hoisted,
+                             backward_of(hoisted, matrix),
+                             backward_of(in_runs, random.values(kDType, {8, 600})),
+                             {"tril", {matrix.reshaped({600, 3, 3})}}});
+  return calls;
+}
+
 TEST_F(Memory, AFailureAtAnyAllocationWritesNothingAndLeaksNothing) {
   Random random;
-  for (const Call& call :
-       sample_calls(DType::BFloat16, std::min<Index>(40'000, target().max_elements / 2))) {
+  std::set<std::string> ops;
+  for (const Call& call : allocating_calls()) {
+    ops.insert(call.op);
     if (!takes_step(random)) continue;
     SCOPED_TRACE(describe(call));
-    const Placement mixed{.outputs = {Layout::Dense, Layout::Allocated}};
-    const Placement placement =
-        random.one_in(3) ? Placement{.outputs = {Layout::Allocated}} : mixed;
-    counter->requests = 0;
-    counter->request_to_fail = -1;
-    run(call, placement, ctx);
-
-    Operands operands(call, placement);
-    for (int request = 0, count = counter->requests; request < count; ++request) {
-      counter->requests = 0;
-      counter->request_to_fail = request;
-      counter->fail_by_throwing = random.one_in(2);
-      EXPECT_TRUE(throws(ErrorCode::OutOfMemory, {},
-                         [&] { invoke(ctx, call, operands.inputs(), operands.outputs()); }));
-      EXPECT_TRUE(operands.untouched()) << "at allocation " << request;
-      ASSERT_EQ(counter->live, 0) << "at allocation " << request;
-    }
+    expect_clean_failures(call, {.outputs = {Layout::Allocated}});
+    expect_clean_failures(call, {.outputs = {Layout::Dense, Layout::Allocated}});
+  }
+  for (const KernelKey& key : kernels()) {
+    const bool is_tried = key.backend == Backend::Cpu && key.dtype == DType::BFloat16;
+    EXPECT_TRUE(!is_tried || ops.contains(key.name)) << key.name;
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cfenv>
+#include <cstdlib>
 #include <thread>
 
 #ifdef __SSE2__
@@ -88,6 +89,50 @@ TEST_F(Threads, AChildMayForkWhileAnotherThreadIsInAKernel) {
     ASSERT_EQ(waitpid(child, &status, 0), child);
     ASSERT_EQ(status, 0);
   }
+}
+
+TEST_F(Threads, EightMayAddAndFindKernelsAtOnce) {
+  const auto add_and_find = [](int thread) {
+    for (const DType dtype : kAllDTypes) {
+      const KernelKey key{"raced_" + std::to_string(thread) + target().name, Backend::Abstract,
+                          dtype};
+      register_kernel(key, find_kernel({"copy"}));
+      EXPECT_TRUE(find_kernel(key));
+    }
+  };
+  const std::size_t before = kernels().size();
+  std::array<std::jthread, 8> callers;
+  for (int thread = 0; std::jthread & caller : callers)
+    caller = std::jthread(add_and_find, thread++);
+  for (std::jthread& caller : callers) caller.join();
+  EXPECT_EQ(kernels().size(), before + callers.size() * kAllDTypes.size());
+}
+
+/// Wakes the pool and takes blocks from the cache. Ends the process at once if the result is wrong.
+void call_on_the_pool() {
+  const Context ctx = Context::cpu();
+  if (*p_norm(ctx, full(ctx, {500, 500}, 2)).data<float>() != 1000) _exit(1);
+}
+
+/// Leaves the pool alive, a caller at work, and one more call to be made during exit.
+[[noreturn]] void exit_in_mid_call() {
+  alarm(300);  // Ends a process that hangs.
+  std::atexit(call_on_the_pool);
+  set_num_threads(3);
+  static std::atomic<bool> called = false;
+  std::thread([] {
+    while (true) {
+      call_on_the_pool();
+      called = true;
+    }
+  }).detach();
+  while (!called) std::this_thread::yield();
+  std::exit(7);
+}
+
+TEST(Exit, IsCleanWithThePoolAliveAndAtWork) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // A new process, in which nothing has run yet.
+  EXPECT_EXIT(exit_in_mid_call(), testing::ExitedWithCode(7), "^$");
 }
 
 /// Claims many threads, and then either starts them or runs only the last task.

@@ -1,6 +1,7 @@
 #include "support/indexing.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 namespace pullback::test {
 
@@ -43,6 +44,17 @@ std::vector<Index> offsets(const Shape& shape, const Strides& strides) {
     done *= shape[axis];
   }
   return result;
+}
+
+Reach reach_of(const Shape& shape, const Strides& strides) {
+  if (product(shape) == 0) return {};
+  Reach reach{0, 1};
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    const Index span = (shape[axis] - 1) * strides[axis];
+    reach.before += std::max<Index>(-span, 0);
+    reach.length += std::abs(span);
+  }
+  return reach;
 }
 
 Strides broadcast_strides(const Shape& from, const Shape& to) {

@@ -16,6 +16,14 @@ Shape broadcast(const Shape& a, const Shape& b);
 /// The offset of every element of a view, in row-major order.
 std::vector<Index> offsets(const Shape& shape, const Strides& strides);
 
+/// The elements that a view reaches, relative to its first.
+struct Reach {
+  Index before = 0;
+  Index length = 0;
+};
+
+Reach reach_of(const Shape& shape, const Strides& strides);
+
 /// The strides that read a row-major array of shape `from` as one of shape `to`.
 Strides broadcast_strides(const Shape& from, const Shape& to);
 

@@ -43,23 +43,6 @@ Strides strides_of(Layout layout, const Shape& shape) {
   return strides;
 }
 
-/// The elements that a view reaches, relative to its first.
-struct Reach {
-  Index before = 0;
-  Index length = 0;
-};
-
-Reach reach_of(const Shape& shape, const Strides& strides) {
-  if (product(shape) == 0) return {};
-  Reach reach{0, 1};
-  for (int axis = 0; axis < shape.size(); ++axis) {
-    const Index span = (shape[axis] - 1) * strides[axis];
-    reach.before += std::max<Index>(-span, 0);
-    reach.length += std::abs(span);
-  }
-  return reach;
-}
-
 /// Calls `move(byte in the row-major array, byte from the view's first element, byte count)`.
 template <class Move>
 void for_each_run(const Tensor& view, Move move) {

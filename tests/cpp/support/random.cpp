@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <complex>
+#include <utility>
 
 #include "support/indexing.h"
 
@@ -77,6 +78,16 @@ Call random_backward(const Call& forward, DType dtype, Random& random) {
 
 }  // namespace
 
+Index Random::between(Index low, Index high) {
+  const auto range = static_cast<std::uint64_t>(high - low);
+  std::uint64_t word = script_.empty() ? engine_() : 0;
+  for (std::uint64_t left = range; left > 0 && !script_.empty(); left >>= 8) {
+    word = word << 8 | script_.front();
+    script_ = script_.subspan(1);
+  }
+  return low + static_cast<Index>(word % (range + 1));
+}
+
 Array Random::values(DType dtype, const Shape& shape, Real spread) {
   if (!is_float(dtype) && !is_complex(dtype)) return bits(dtype, shape);
   Array array(dtype, shape);
@@ -89,7 +100,9 @@ Array Random::values(DType dtype, const Shape& shape, Real spread) {
 
 Array Random::whole_numbers(DType dtype, const Shape& shape, Index low, Index high) {
   Array array(dtype, shape);
+  const auto script = std::exchange(script_, {});
   for (Index i = 0; i < array.numbers(); ++i) array.set(i, between(low, high));
+  script_ = script;
   return array;
 }
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <random>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -14,10 +15,10 @@ namespace pullback::test {
 class Random {
  public:
   explicit Random(std::uint64_t seed = 1) : engine_(seed) {}
+  /// Reads its choices, but not the elements of arrays, from a fuzzer's bytes while they last.
+  explicit Random(std::span<const std::uint8_t> script) : engine_(1), script_(script) {}
 
-  Index between(Index low, Index high) {
-    return low + static_cast<Index>(engine_() % static_cast<std::uint64_t>(high - low + 1));
-  }
+  Index between(Index low, Index high);
   bool one_in(int odds) { return between(1, odds) == 1; }
   double uniform() { return static_cast<double>(engine_() >> 11) * 0x1p-53; }
 
@@ -41,6 +42,7 @@ class Random {
 
  private:
   std::mt19937_64 engine_;
+  std::span<const std::uint8_t> script_;
 };
 
 inline constexpr const char* kFused = "fused_elemwise_activation";

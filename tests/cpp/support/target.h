@@ -32,6 +32,10 @@ struct Target {
   int thinning = 1;
 };
 
+/// The instruction set in use. With PULLBACK_TEST_GUARD_PAGES set, every input ends at an unmapped
+/// page. PULLBACK_TEST_MAX_ELEMENTS and PULLBACK_TEST_THINNING are for emulators.
+Target cpu_target();
+
 void set_target(Target target);
 const Target& target();
 
