@@ -66,10 +66,11 @@ struct Tanh {
   };
   template <class V>
   static PULLBACK_MATH Parts<V> parts(V x) {
-    const Decay<V> d = decay(at_most(abs(x + x), Decay<V>::kHigh));
-    const V excess = d.rest * exp2_chord(d.rest);
-    const V e = fma(d.scale, excess, d.scale);
-    return {e, fma(-d.scale, excess, 1 - d.scale), 1 / (1 + e)};
+    constexpr double kRate = -2 * kLog2E;
+    const Exponential<V> e = exponential(at_most(abs(x), Exponential<V>::kLow / kRate), kRate);
+    const V excess = e.rest * exp2_chord(e.rest);
+    const V one_minus_e = fma(-e.scale, excess, 1 - e.scale);
+    return {fma(e.scale, excess, e.scale), one_minus_e, 1 / (2 - one_minus_e)};
   }
 
   template <class V>
@@ -92,13 +93,27 @@ struct Sigmoid {
   static constexpr const char* kName = "sigmoid";
   static constexpr bool kSlopeFromOutput = true;
 
+  // It is exactly 0 and 1 at these ends.
+  template <class V>
+  static PULLBACK_MATH V floored(V x) {
+    return at_least(x, Exponential<V>::kHigh / -kLog2E);
+  }
+  template <class V>
+  static PULLBACK_MATH V clamped(V x) {
+    return at_most(floored(x), Exponential<V>::kLow / -kLog2E);
+  }
+  template <class V>
+  static PULLBACK_MATH Logistic<V> gate(V x) {
+    return logistic(exponential(clamped(x), -kLog2E));
+  }
+
   template <class V>
   static PULLBACK_MATH V value(V x) {
-    return logistic(x).p;
+    return gate(x).p;
   }
   template <class V>
   static PULLBACK_MATH V slope(V x) {
-    const Logistic<V> s = logistic(x);
+    const Logistic<V> s = gate(x);
     return s.p * s.q;
   }
   template <class V>
@@ -113,12 +128,12 @@ struct Silu {
 
   template <class V>
   static PULLBACK_MATH V value(V x) {
-    return at_least(x, Decay<V>::kLow) * logistic(x).p;
+    return Sigmoid::floored(x) * Sigmoid::gate(x).p;
   }
   template <class V>
   static PULLBACK_MATH V slope(V x) {
-    const Logistic<V> s = logistic(x);
-    return s.p * fma(saturate(x), s.q, 1);
+    const Logistic<V> s = Sigmoid::gate(x);
+    return s.p * fma(Sigmoid::clamped(x), s.q, 1);
   }
 };
 
@@ -128,21 +143,31 @@ struct GeluTanh {
   static constexpr bool kSlopeFromOutput = false;
   static constexpr double kLinear = 1.5957691216057308;  // 2 sqrt(2 / pi)
   static constexpr double kCubic = 0.044715 * kLinear;
-  static constexpr double kEnd = 32;  // The sigmoid is 0 or 1 from here on.
 
+  // At these, -2 z log2(e) is at the ends of Exponential's range.
   template <class V>
-  static PULLBACK_MATH Logistic<V> gate(V x) {
-    return logistic(x * fma(x * x, kCubic, kLinear));
+  static PULLBACK_MATH V floored(V x) {
+    return at_least(x, kIsSingle<V> ? -10.0610 : -21.1598);
   }
   template <class V>
+  static PULLBACK_MATH V clamped(V x) {
+    return at_most(floored(x), kIsSingle<V> ? 10.0311 : 21.1527);
+  }
+  template <class V>
+  static PULLBACK_MATH Logistic<V> gate(V x) {
+    const V c = clamped(x);
+    return logistic(exponential(c, fma(c * c, -kCubic * kLog2E, -kLinear * kLog2E)));
+  }
+
+  template <class V>
   static PULLBACK_MATH V value(V x) {
-    return at_least(x, -kEnd) * gate(x).p;
+    return floored(x) * gate(x).p;
   }
   template <class V>
   static PULLBACK_MATH V slope(V x) {
     const Logistic<V> s = gate(x);
-    const V finite = clamp(x, -kEnd, kEnd);
-    return s.p * fma(finite * s.q, fma(finite * finite, 3 * kCubic, kLinear), 1);
+    const V c = clamped(x);
+    return s.p * fma(c * s.q, fma(c * c, 3 * kCubic, kLinear), 1);
   }
 };
 
@@ -158,7 +183,7 @@ struct GeluErf {
   template <class V>
   static PULLBACK_MATH V value(V x) {
     const NormalTail<V> tail = normal_tail(distance(x));
-    return fma(-distance(x) * tail.ratio, tail.gauss, at_least(x, 0));
+    return fma(-distance(x), tail.ratio * tail.gauss, at_least(x, 0));
   }
   template <class V>
   static PULLBACK_MATH V slope(V x) {

@@ -50,29 +50,24 @@ PULLBACK_MATH V exp2_chord(V r) {
   }
 }
 
-/// e^-x as scale * 2^rest. The reduction costs |x| eps / 2, no more than rounding x itself does.
+/// 2^(x rate) as scale * 2^rest. The reduction costs no more than rounding x itself does.
 template <class V>
-struct Decay {
-  /// x must lie between these, where e^-x is exactly infinity and 0.
-  static constexpr double kLow = -(Format<V>::kBias + 1) / kLog2E;
-  static constexpr double kHigh = Format<V>::kBias / kLog2E;
+struct Exponential {
+  /// x rate must lie between these, where the result is exactly 0 and infinity.
+  static constexpr double kLow = -Format<V>::kBias;
+  static constexpr double kHigh = Format<V>::kBias + 1;
 
   V scale;
   V rest;
 };
 
 template <class V>
-PULLBACK_MATH Decay<V> decay(V x) {
-  const PowerOfTwo<V> whole{fma(x, -kLog2E, PowerOfTwo<V>::kRounder)};
-  return {whole.value(), fma(x, -kLog2E, whole.minus_exponent())};
+PULLBACK_MATH Exponential<V> exponential(V x, std::type_identity_t<V> rate) {
+  const PowerOfTwo<V> whole{fma(x, rate, PowerOfTwo<V>::kRounder)};
+  return {whole.value(), fma(x, rate, whole.minus_exponent())};
 }
 
-template <class V>
-PULLBACK_MATH V saturate(V x) {
-  return clamp(x, Decay<V>::kLow, Decay<V>::kHigh);
-}
-
-/// p = sigmoid(x) and q = 1 - p, each within (3 + |x|) eps, from one exp and one division.
+/// p = sigmoid(z) and q = 1 - p, each within (3 + |z|) eps, from e^-z and one division.
 /// q is only good for products with p: where p is 0, it is some finite number.
 template <class V>
 struct Logistic {
@@ -81,11 +76,10 @@ struct Logistic {
 };
 
 template <class V>
-PULLBACK_MATH Logistic<V> logistic(V x) {
-  const Decay<V> e = decay(saturate(x));
-  const V odds = e.scale * exp2_near_zero(e.rest);
-  const V p = 1 / (1 + odds);
-  return {p, at_most(odds, Format<V>::kLargest) * p};
+PULLBACK_MATH Logistic<V> logistic(Exponential<V> odds) {
+  const V mantissa = exp2_near_zero(odds.rest);
+  const V p = 1 / fma(odds.scale, mantissa, 1);
+  return {p, at_most(odds.scale * mantissa, Format<V>::kLargest) * p};
 }
 
 /// The standard normal distribution at a >= 0: its density is gauss * kPeak, and the mass beyond a
@@ -93,7 +87,8 @@ PULLBACK_MATH Logistic<V> logistic(V x) {
 template <class V>
 struct NormalTail {
   static constexpr double kPeak = 0.3989422804014327;
-  static constexpr double kEnd = 39;  ///< The largest a. Here gauss is 0 in every dtype.
+  /// The largest a, where gauss is 0: a^2 / 2 = kBias ln 2.
+  static constexpr double kEnd = kIsSingle<V> ? 13.2687 : 37.6587;
 
   V gauss;
   V ratio;
@@ -101,7 +96,7 @@ struct NormalTail {
 
 template <class V>
 PULLBACK_MATH NormalTail<V> normal_tail(V a) {
-  const Decay<V> e = decay(at_most(a * a * 0.5, Decay<V>::kHigh));
+  const Exponential<V> e = exponential(a, a * (-0.5 * kLog2E));
   const V gauss = e.scale * exp2_near_zero(e.rest);
   const V t = 4 / (4 + a);
   if constexpr (kIsSingle<V>) {
