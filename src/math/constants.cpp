@@ -44,7 +44,6 @@ Constants<W> constants_for(const Parameters& parameters) {
       c.inverse_p.tail += static_cast<W>(std::fma(-p, 1 / p, 1) / p);
     }
     c.whole_p = static_cast<int>(std::clamp(p, 0.0, 1024.0));
-    c.sign_of_p = p < 0 ? -1 : 1;
     // Each term is off by at most the smallest normal number. All of them make eps / 8 of this.
     using Limits = std::numeric_limits<W>;
     c.smallest_safe_total =

@@ -42,7 +42,6 @@ struct Constants {
   Exponent<W> p_minus_one;
   Exponent<W> inverse_p;
   int whole_p;
-  W sign_of_p;
   W smallest_safe_total;  ///< A sum of powers below this may have lost terms to underflow.
 
   bool multiply;

@@ -8,12 +8,13 @@ namespace pullback::math {
 
 /// Every formula. A Sweep names one by its place here, and each back end builds its loops from
 /// this list.
-using Formulas = decltype(List<Summand, Masked, SignedSum, Affine, ComplexAffine>() +
-                          List<Swiglu, SwigluGrad, Hoisted, HoistedGrad>() +
-                          Activations::Map<Outer>() + Activations::Map<Inner>() +
-                          Activations::Map<OuterGrad>() + Activations::Map<InnerGrad>() +
-                          List<RescaledTotal, RescaledNorm, Ties, ShareOfTies>() +
-                          Norms::Map<PlainNorm>() + Norms::Map<NormGrad>());
+using Formulas =
+    decltype(List<Summand, Masked, SignedSum, Affine, ComplexAffine>() +
+             List<Swiglu, SwigluGrad, Hoisted, HoistedGrad>() + Activations::Map<Outer>() +
+             Activations::Map<Inner>() + Activations::Map<OuterGrad>() +
+             Activations::Map<InnerGrad>() +
+             List<RescaledTotal, RescaledNorm, Ties, ShareOfTies, UntiedGrad, AnyTied>() +
+             Norms::Map<PlainNorm>() + Norms::Map<NormGrad>());
 
 template <class F>
 inline constexpr int kFormula = Formulas::index_of<F>();

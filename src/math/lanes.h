@@ -67,7 +67,7 @@ PULLBACK_MATH V clamp(V x, std::type_identity_t<V> low, std::type_identity_t<V> 
   return at_most(at_least(x, low), high);
 }
 
-// A lane type may overload these two with something shorter.
+// A lane type may overload these with something shorter.
 template <class V>
 PULLBACK_MATH V keep_where(typename V::Mask mask, V a) {
   return select(mask, a, V(0));
@@ -76,6 +76,22 @@ PULLBACK_MATH V keep_where(typename V::Mask mask, V a) {
 template <class V>
 PULLBACK_MATH V larger(V a, V b) {
   return select(is_nan(b), b, at_least(a, b));
+}
+
+/// The same, where b has no sign bit.
+template <class V>
+PULLBACK_MATH V larger_size(V a, V b) {
+  return larger(b, a);
+}
+/// -1, 0 or 1.
+template <class V>
+PULLBACK_MATH V sign(V a) {
+  return zero_where(a == 0, copy_sign(V(1), a));
+}
+/// Where a is not -0.
+template <class V>
+PULLBACK_MATH V twice_sign(V a) {
+  return zero_where(a == 0, copy_sign(V(2), a));
 }
 
 /// Horner's rule, highest power first.

@@ -79,4 +79,25 @@ struct NormGrad : Backward<4, 2> {
   }
 };
 
+/// dx and dy as they are if no extreme is tied, and the count of ties that tells.
+struct UntiedGrad : Backward<4, 3> {
+  static constexpr int kWideInputs = 2;
+
+  template <class V>
+  static PULLBACK_MATH Values<V, 3> apply(const ConstantsOf<V>& c, V x, V y, V norm, V g) {
+    Values<V, 2> gradients = NormGrad<Extreme>::apply(c, x, y, norm, g);
+    return {gradients.at[0], gradients.at[1], Extreme::tie(x - y, norm)};
+  }
+};
+
+/// NaN if a tie matters, which at a norm of 0 it does not.
+struct AnyTied : Reduction<2> {
+  static constexpr Domain kDomain = Domain::WideFloats;
+
+  template <class V>
+  static PULLBACK_MATH Values<V, 1> apply(const ConstantsOf<V>& /*c*/, V ties, V norm) {
+    return {keep_where((1 < ties) & (0 < norm), V(Format<V>::kNan))};
+  }
+};
+
 }  // namespace pullback::math

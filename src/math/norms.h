@@ -13,14 +13,8 @@ struct NormTraits {
   using Fold = Sum;
   static constexpr bool kSumsPowers = false;  ///< The total can overflow or underflow.
   static constexpr bool kPullUsesNorm = true;
-  static constexpr bool kPolynomial = false;  ///< pull is g * slope(v / norm), a small whole power.
+  static constexpr bool kHasSlope = false;  ///< pull is g * slope(v / norm), a cheap power.
 };
-
-/// -1, 0 or 1.
-template <class V>
-PULLBACK_MATH V sign(V v) {
-  return zero_where(v == 0, copy_sign(V(1), v));
-}
 
 /// p = 0
 struct Count : NormTraits {
@@ -61,7 +55,7 @@ struct Manhattan : NormTraits {
 /// p = 2
 struct Euclidean : NormTraits {
   static constexpr bool kSumsPowers = true;
-  static constexpr bool kPolynomial = true;
+  static constexpr bool kHasSlope = true;
 
   template <class V>
   static PULLBACK_MATH V accumulate(const ConstantsOf<V>& /*c*/, V total, V v) {
@@ -85,7 +79,7 @@ struct Euclidean : NormTraits {
 struct WholePower : NormTraits {
   static constexpr int kLargest = 8;
   static constexpr bool kSumsPowers = true;
-  static constexpr bool kPolynomial = true;
+  static constexpr bool kHasSlope = true;
 
   template <class V>
   static PULLBACK_MATH V accumulate(const ConstantsOf<V>& c, V total, V v) {
@@ -100,6 +94,38 @@ struct WholePower : NormTraits {
     V product = ratio * abs(ratio);
     for (int p = 3; p < c.whole_p; ++p) product = product * abs(ratio);
     return product;
+  }
+  template <class V>
+  static PULLBACK_MATH V pull(const ConstantsOf<V>& c, V v, V norm, V g) {
+    return zero_where(norm == 0, g * slope(c, v / norm));
+  }
+};
+
+/// p = 1/2, 3/2 and so on up to WholePower::kLargest, by a square root and multiplication.
+struct HalfPower : NormTraits {
+  static constexpr bool kSumsPowers = true;
+  static constexpr bool kHasSlope = true;
+
+  /// size^(whole + 1/2)
+  template <class V>
+  static PULLBACK_MATH V raise(V size, int whole) {
+    V product = sqrt(size);
+    for (int p = 0; p < whole; ++p) product = product * size;
+    return product;
+  }
+
+  template <class V>
+  static PULLBACK_MATH V accumulate(const ConstantsOf<V>& c, V total, V v) {
+    return total + raise(abs(v), c.whole_p);
+  }
+  template <class V>
+  static PULLBACK_MATH V root(const ConstantsOf<V>& c, V total) {
+    return power(total, c.inverse_p);
+  }
+  template <class V>
+  static PULLBACK_MATH V slope(const ConstantsOf<V>& c, V ratio) {
+    const V raised = copy_sign(raise(abs(ratio), c.whole_p - 1), ratio);
+    return c.whole_p > 0 ? raised : zero_where(ratio == 0, 1 / raised);
   }
   template <class V>
   static PULLBACK_MATH V pull(const ConstantsOf<V>& c, V v, V norm, V g) {
@@ -132,7 +158,7 @@ struct Extreme : NormTraits {
 
   template <class V>
   static PULLBACK_MATH V accumulate(const ConstantsOf<V>& c, V total, V v) {
-    return Max::combine(abs(v) * c.sign_of_p, total);
+    return c.p.value > 0 ? larger_size(total, abs(v)) : larger(-abs(v), total);
   }
   template <class V>
   static PULLBACK_MATH V root(const ConstantsOf<V>& /*c*/, V total) {
@@ -152,7 +178,7 @@ struct Extreme : NormTraits {
   }
 };
 
-using Norms = List<Count, Manhattan, Euclidean, WholePower, AnyPower, Extreme>;
+using Norms = List<Count, Manhattan, Euclidean, WholePower, HalfPower, AnyPower, Extreme>;
 
 /// The root of a plain sum of powers, or NaN where that sum cannot be trusted and the norm has to
 /// be rescaled.
@@ -189,7 +215,7 @@ struct Pull {
   V gain;
 
   static PULLBACK_MATH Pull prepare(const ConstantsOf<V>& c, V norm, V g) {
-    if constexpr (Norm::kPolynomial) {
+    if constexpr (Norm::kHasSlope) {
       // The reciprocal of a huge norm would be subnormal, so a factor of it moves into the gain.
       // That of a subnormal one would overflow, so it counts as 0.
       const auto huge = 1 / Format<V>::kSmallest < norm;
@@ -203,7 +229,7 @@ struct Pull {
   }
 
   PULLBACK_MATH V add_to(const ConstantsOf<V>& c, V total, V v) const {
-    if constexpr (Norm::kPolynomial) {
+    if constexpr (Norm::kHasSlope) {
       return fma(Norm::slope(c, v * scale), gain, total);
     } else if constexpr (std::is_same_v<Norm, Manhattan>) {
       return fma(sign(v), gain, total);
@@ -211,6 +237,21 @@ struct Pull {
       return fma(Extreme::direction(v, scale), gain, total);
     } else {
       return total + Norm::pull(c, v, scale, gain);
+    }
+  }
+
+  /// For p = 1, 2 and inf there is a shorter way, if the gain times this stays in range.
+  PULLBACK_MATH V factor() const { return std::is_same_v<Norm, Euclidean> ? scale : V(0.5); }
+
+  /// With that factor in the gain. v must not be -0.
+  PULLBACK_MATH V add_merged_to(V total, V v) const {
+    if constexpr (std::is_same_v<Norm, Euclidean>) {
+      return fma(v, gain, total);
+    } else if constexpr (std::is_same_v<Norm, Manhattan>) {
+      return fma(twice_sign(v), gain, total);
+    } else {
+      static_assert(std::is_same_v<Norm, Extreme>);
+      return fma(keep_where(abs(v) == scale, twice_sign(v)), gain, total);
     }
   }
 };

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "math/formulas.h"
+#include "plan/overlap.h"
 
 namespace pullback {
 namespace {
@@ -33,8 +34,9 @@ int norm_for(const Call& call, double p) {
   if (p == 1) return kNorm<math::Manhattan>;
   if (p == 2) return kNorm<math::Euclidean>;
   if (std::abs(p) >= math::kHugeExponent) return kNorm<math::Extreme>;
-  const bool small_whole = p == std::trunc(p) && p > 0 && p <= math::WholePower::kLargest;
-  return small_whole ? kNorm<math::WholePower> : kNorm<math::AnyPower>;
+  if (p < 0 || p > math::WholePower::kLargest) return kNorm<math::AnyPower>;
+  if (p == std::trunc(p)) return kNorm<math::WholePower>;
+  return p - std::trunc(p) == 0.5 ? kNorm<math::HalfPower> : kNorm<math::AnyPower>;
 }
 
 DType norm_dtype(const Call& call, DType input, std::optional<DType> asked) {
@@ -79,14 +81,18 @@ void NormJob::forward(const Tensor& out) const {
   const Tensor norm = with_unit_axes(out, reduced_.kept);
   if (pair_loops_) return pair_loops_->distances(call_, norm);
 
-  Work plain = fold(math::formula_for_norm<math::PlainNorm>(norm_));
+  const Work plain = fold(math::formula_for_norm<math::PlainNorm>(norm_));
   if (!kFacts.at(norm_).sums_powers || size_ == 0) return call_.sweep(plain, {x_, y_}, {norm});
+  rescale_where_nan(norm, sweep_watching_for_nan(plain, {x_, y_}, norm));
+}
 
+const std::int32_t* NormJob::sweep_watching_for_nan(Work work, Tensors inputs,
+                                                    const Tensor& out) const {
   const Tensor any_nan = call_.scratch({}, DType::Int32);
   call_.fill(any_nan);
-  plain.set_on_nan = any_nan.data<std::int32_t>();
-  call_.sweep(plain, {x_, y_}, {norm});
-  rescale_where_nan(norm, plain.set_on_nan);
+  work.set_on_nan = any_nan.data<std::int32_t>();
+  call_.sweep(work, inputs, {out});
+  return work.set_on_nan;
 }
 
 void NormJob::rescale_where_nan(const Tensor& norm, const std::int32_t* any_nan) const {
@@ -103,16 +109,48 @@ void NormJob::rescale_where_nan(const Tensor& norm, const std::int32_t* any_nan)
       {norm, total, unit}, {norm});
 }
 
-Tensor NormJob::shared_among_ties(const Tensor& grad, const Tensor& norm) const {
-  Tensor share = wide_scratch();
-  if (pair_loops_) {
-    pair_loops_->distances(call_, share, norm);
+/// A wrong guess costs a second sweep, so the norms must be too few for chance to tie one. That
+/// sweep needs the inputs again, and the first has no fold to spare for a gradient.
+bool NormJob::worth_guessing_no_ties(const Tensor& dx, const Tensor& dy) const {
+  const std::int64_t few = size_of(x_.dtype()) == 2 ? 4 : 1 << 16;
+  const auto is_plain = [&](const Tensor& out) {
+    return !out.defined() || (out.size() == size_ && !may_overlap(out, x_) &&
+                              !(y_.defined() && may_overlap(out, y_)));
+  };
+  return !pair_loops_ && reduced_.terms > 1 && element_count(reduced_.kept) <= few &&
+         is_plain(dx) && is_plain(dy);
+}
+
+void NormJob::extreme_backward(const Tensor& g, const Tensor& norm, const Tensor& dx,
+                               const Tensor& dy) const {
+  const Tensor ties = wide_scratch();
+  const std::int32_t* any_tied = nullptr;
+  if (worth_guessing_no_ties(dx, dy)) {
+    call_.sweep({math::kFormula<math::UntiedGrad>, x_.dtype(), shape_}, {x_, y_, norm, g},
+                {dx, dy, ties});
+    any_tied = sweep_watching_for_nan(
+        {math::kFormula<math::AnyTied>, ties.dtype(), reduced_.kept, {}, /*always_folds=*/true},
+        {ties, norm}, call_.scratch({}, ties.dtype()));
+  } else if (pair_loops_) {
+    pair_loops_->distances(call_, ties, norm);
   } else {
-    call_.sweep(fold(math::kFormula<math::Ties>), {x_, y_, norm}, {share});
+    call_.sweep(fold(math::kFormula<math::Ties>), {x_, y_, norm}, {ties});
   }
-  call_.sweep({math::kFormula<math::ShareOfTies>, share.dtype(), reduced_.kept}, {grad, share},
-              {share});
-  return share;
+  Work share{math::kFormula<math::ShareOfTies>, ties.dtype(), reduced_.kept};
+  share.run_if = any_tied;
+  call_.sweep(share, {g, ties}, {ties});
+  pull(ties, norm, dx, dy, any_tied);
+}
+
+void NormJob::pull(const Tensor& g, const Tensor& norm, Tensor dx, Tensor dy,
+                   const std::int32_t* run_if) const {
+  if (pair_loops_) {
+    if (pair_loops_->gradient(call_, norm, g, dx)) dx = {};
+    if (pair_loops_->swapped().gradient(call_, norm, g, dy)) dy = {};
+  }
+  Work work{math::formula_for_norm<math::NormGrad>(norm_), x_.dtype(), shape_, parameters_};
+  work.run_if = run_if;
+  call_.sweep(work, {x_, y_, norm, g}, {dx, dy});
 }
 
 void NormJob::backward(const Tensor& grad, const Tensor& result, const Tensor& dx,
@@ -130,17 +168,13 @@ void NormJob::backward(const Tensor& grad, const Tensor& result, const Tensor& d
     norm = usable ? with_unit_axes(result, reduced_.kept) : wide_scratch();
     if (!usable) forward(norm);
   }
-  Tensor g = with_unit_axes(grad, reduced_.kept);
-  if (norm_ == kNorm<math::Extreme>) g = shared_among_ties(g, norm);
-
-  Tensor dx_left = at_rank(dx, shape_.size());
-  Tensor dy_left = at_rank(dy, shape_.size());
-  if (pair_loops_) {
-    if (pair_loops_->gradient(call_, norm, g, dx_left)) dx_left = {};
-    if (pair_loops_->swapped().gradient(call_, norm, g, dy_left)) dy_left = {};
+  const Tensor g = with_unit_axes(grad, reduced_.kept);
+  const int rank = shape_.size();
+  if (norm_ == kNorm<math::Extreme>) {
+    extreme_backward(g, norm, at_rank(dx, rank), at_rank(dy, rank));
+  } else {
+    pull(g, norm, at_rank(dx, rank), at_rank(dy, rank));
   }
-  call_.sweep({math::formula_for_norm<math::NormGrad>(norm_), x_.dtype(), shape_, parameters_},
-              {x_, y_, norm, g}, {dx_left, dy_left});
 }
 
 }  // namespace pullback

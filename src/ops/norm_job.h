@@ -32,8 +32,13 @@ class NormJob {
  private:
   Work fold(int formula) const;
   Tensor wide_scratch() const;
+  const std::int32_t* sweep_watching_for_nan(Work work, Tensors inputs, const Tensor& out) const;
   void rescale_where_nan(const Tensor& norm, const std::int32_t* any_nan) const;
-  Tensor shared_among_ties(const Tensor& grad, const Tensor& norm) const;
+  bool worth_guessing_no_ties(const Tensor& dx, const Tensor& dy) const;
+  void extreme_backward(const Tensor& g, const Tensor& norm, const Tensor& dx,
+                        const Tensor& dy) const;
+  void pull(const Tensor& g, const Tensor& norm, Tensor dx, Tensor dy,
+            const std::int32_t* run_if = nullptr) const;
 
   Call& call_;
   Shape shape_;

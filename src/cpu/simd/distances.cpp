@@ -1,4 +1,3 @@
-#include "cpu/simd/integer_shortcuts.h"
 #include "cpu/simd/pair_tiles.h"
 #include "plan/axes.h"
 
@@ -63,11 +62,8 @@ struct MeasureDistances {
                   const Tile& tile, W* results) {
     tiles.run(
         tile.a, tile.rows, tile.b, tile.columns,
-        [&](V total, V v, std::int64_t, std::int64_t) PULLBACK_SIMD {
-          if (std::is_same_v<Norm, math::Extreme> && c.sign_of_p > 0)
-            return larger_size(total, abs(v));
-          return Norm::accumulate(c, total, v);
-        },
+        [&](V total, V v, std::int64_t, std::int64_t)
+            PULLBACK_SIMD { return Norm::accumulate(c, total, v); },
         [&](V total, std::int64_t row, std::int64_t column) PULLBACK_SIMD {
           finish_distances<Norm>(c, total, tile.a.from(row, 0), tile.b.from(column, 0), d,
                                  tile.columns - column, results + row * tiles.kColumns + column);

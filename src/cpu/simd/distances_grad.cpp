@@ -1,6 +1,5 @@
 #include "cpu/points.h"
 #include "cpu/simd/entry_points.h"
-#include "cpu/simd/integer_shortcuts.h"
 #include "cpu/simd/pair_list.h"
 #include "cpu/staging.h"
 #include "plan/axes.h"
@@ -52,10 +51,8 @@ class SumPulls {
   static constexpr std::int64_t kOthers = 4 * kRun;  ///< Three more plain additions, then a Total.
   static constexpr std::int64_t kDepth = 528 / sizeof(W);
 
-  /// These norms have a shorter inner loop if a factor can be merged into the gain: Euclid's scale,
-  /// or the half that twice_sign needs.
-  static constexpr bool kIsEuclidean = std::is_same_v<Norm, math::Euclidean>;
-  static constexpr bool kHasShortcut = kIsEuclidean || (!Norm::kSumsPowers && kHasTwiceSign<W>);
+  static constexpr bool kHasShortcut =
+      std::is_same_v<Norm, math::Euclidean> || (!Norm::kSumsPowers && V::kHasTwiceSign);
 
   /// What the inner loop holds: three coordinates of two vectors of points. With their six sums and
   /// two weights, that fills 16 registers.
@@ -125,7 +122,7 @@ class SumPulls {
   }
 
   PULLBACK_SIMD V factor_at(std::int64_t at) {
-    return kIsEuclidean ? V::load(scales_.template as<W>() + at) : V(0.5);
+    return math::Pull<Norm, V>{V::load(scales_.template as<W>() + at), 0}.factor();
   }
 
   /// False, with nothing changed, if a product would leave the range.
@@ -154,18 +151,6 @@ class SumPulls {
   }
 
   template <bool kMerged>
-  static PULLBACK_SIMD Held add_pull(const math::Constants<W>& c, Held sum, Held v, Held scale,
-                                     Held gain) {
-    if constexpr (!kMerged || kIsEuclidean) {
-      return math::Pull<Norm, Held>{kMerged ? Held(1) : scale, gain}.add_to(c, sum, v);
-    } else if constexpr (std::is_same_v<Norm, math::Extreme>) {
-      return fma(keep_where(abs(v) == scale, twice_sign(v)), gain, sum);
-    } else {
-      return fma(twice_sign(v), gain, sum);
-    }
-  }
-
-  template <bool kMerged>
   HWY_NOINLINE void add_others() {
     const math::Constants<W> c = c_;
     const std::int64_t own = own_;
@@ -184,7 +169,12 @@ class SumPulls {
                --j, other += pitch, scale += own, gain += own) {
             const Held b = Held::of([&](std::int64_t k)
                                         PULLBACK_SIMD { return hn::Set(V::kTag, other[k / 2]); });
-            run = add_pull<kMerged>(c, run, a - b, load_held(scale, 0), load_held(gain, 0));
+            math::Pull<Norm, Held> pull{load_held(scale, 0), load_held(gain, 0)};
+            if constexpr (kMerged) {
+              run = pull.add_merged_to(run, a - b);
+            } else {
+              run = pull.add_to(c, run, a - b);
+            }
           }
           runs = runs + run;
         }

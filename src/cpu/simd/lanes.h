@@ -122,6 +122,27 @@ struct Bundle {
     return Bundle(hn::IfThenElseZero(mask.m[I], a.v[I])...);
   }
 
+  /// Floats without a sign are ordered as their bits are, with NaN last.
+  friend PULLBACK_SIMD Bundle larger_size(Bundle a, Bundle b) {
+    const hn::RebindToSigned<D> whole;
+    return Bundle(
+        hn::BitCast(D(), hn::Max(hn::BitCast(whole, a.v[I]), hn::BitCast(whole, b.v[I])))...);
+  }
+
+  static constexpr bool kHasTwiceSign = (HWY_TARGET == HWY_AVX2) && sizeof(Element) == 4;
+#if HWY_TARGET == HWY_AVX2
+  /// Negating the bits of 2 as an integer gives the bits of -2.
+  friend PULLBACK_SIMD Bundle twice_sign(Bundle a) {
+    if constexpr (kHasTwiceSign) {
+      const __m256i two = _mm256_castps_si256(_mm256_set1_ps(2));
+      return Bundle(
+          Vector{_mm256_castsi256_ps(_mm256_sign_epi32(two, _mm256_castps_si256(a.v[I].raw)))}...);
+    } else {
+      return math::twice_sign(a);
+    }
+  }
+#endif
+
 #if HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128
   // Max and Min give their second operand if either is NaN.
   friend PULLBACK_SIMD Bundle larger(Bundle a, Bundle b) {
