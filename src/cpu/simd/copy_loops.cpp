@@ -7,6 +7,25 @@ HWY_BEFORE_NAMESPACE();
 namespace pullback::cpu::PULLBACK_TARGET {
 namespace {
 
+/// Rows of kPiece to twice as many bytes, each as two pieces that may overlap. A call to memcpy
+/// would cost several times as much.
+template <std::int64_t kPiece = 128>
+void copy_rows(const Patch from, std::int64_t rows, std::int64_t bytes, const Patch to) {
+  if constexpr (kPiece > 1) {
+    if (bytes < kPiece) return copy_rows<kPiece / 2>(from, rows, bytes, to);
+  }
+  for (std::int64_t row = 0; row < rows; ++row) {
+    const std::byte* source = from.data + row * from.row_stride;
+    std::byte* target = to.data + row * to.row_stride;
+    if (bytes > 2 * kPiece) {
+      std::memcpy(target, source, bytes);
+    } else {
+      std::memcpy(target, source, kPiece);
+      std::memcpy(target + bytes - kPiece, source + bytes - kPiece, kPiece);
+    }
+  }
+}
+
 template <std::int64_t kSize>
 struct Copying {
   // An element of 16 bytes never meets these vectors.
@@ -88,12 +107,8 @@ struct Copying {
     if (from.column_stride == kSize && to.column_stride == kSize) {
       if (rows == 1 || (from.row_stride == bytes && to.row_stride == bytes)) {
         std::memcpy(to.data, from.data, rows * bytes);
-      } else if (columns > 6) {
-        for (std::int64_t row = 0; row < rows; ++row) {
-          std::memcpy(to.data + row * to.row_stride, from.data + row * from.row_stride, bytes);
-        }
       } else {
-        by_elements(from, rows, columns, to);
+        copy_rows(from, rows, bytes, to);
       }
     } else if (kSize < 16 && from.row_stride == kSize && to.column_stride == kSize) {
       transpose(from, rows, columns, to);

@@ -11,8 +11,12 @@ struct Folding {
   using Total = math::Total<Fold, V>;
   static constexpr std::int64_t kLanes = V::kLanes;
 
+  static PULLBACK_SIMD V or_identity(typename V::Mask mask, V values) {
+    if constexpr (std::is_same_v<Fold, math::Sum>) return keep_where(mask, values);
+    return select(mask, values, Fold::template identity<V>());
+  }
   static PULLBACK_SIMD V load_first(const W* from, std::int64_t count) {
-    return select(V::first(count), V::load(from), Fold::template identity<V>());
+    return or_identity(V::first(count), V::load(from));
   }
 
   /// One level of a tree.
@@ -85,6 +89,32 @@ struct Folding {
     }
   }
 
+  /// Rows of up to kFewVectors, a vector of rows at a time. Rows past the last repeat it.
+  static constexpr std::int64_t kFewVectors = 8;
+  static void fold_short_rows(const W* values, std::int64_t rows, std::int64_t length, W* sums) {
+    const std::int64_t whole = (length - 1) & -kLanes;
+    const auto in_row = V::first(length - whole);
+    const auto fold_some = [&](const auto& row_at) PULLBACK_SIMD {
+      V vectors[kLanes];
+      HWY_UNROLL(16)
+      for (std::int64_t i = 0; i < kLanes; ++i) {
+        vectors[i] = or_identity(in_row, V::load(row_at(i) + whole));
+      }
+      for (std::int64_t at = 0; at < whole; at += kLanes) {
+        HWY_UNROLL(16)
+        for (std::int64_t i = 0; i < kLanes; ++i) {
+          vectors[i] = Fold::combine(vectors[i], V::load(row_at(i) + at));
+        }
+      }
+      fold_each(vectors).store(sums);
+    };
+    for (; rows >= kLanes; rows -= kLanes, values += kLanes * length, sums += kLanes) {
+      fold_some([&](std::int64_t i) { return values + i * length; });
+    }
+    if (rows > 0)
+      fold_some([&](std::int64_t i) { return values + std::min(i, rows - 1) * length; });
+  }
+
   static void fold_each_row(std::byte* values, std::int64_t rows, std::int64_t length,
                             std::byte* sums) {
     W* row = reinterpret_cast<W*>(values);
@@ -92,6 +122,7 @@ struct Folding {
     if (length == 2) return fold_tuples<2>(row, rows, out);
     if (length == 3) return fold_tuples<3>(row, rows, out);
     if (length == 4) return fold_tuples<4>(row, rows, out);
+    if (length <= kFewVectors * kLanes) return fold_short_rows(row, rows, length, out);
     for (std::int64_t first = 0; first < rows; first += kLanes) {
       V vectors[kLanes];
       for (std::int64_t i = 0; i < kLanes; ++i, row += length) {
