@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "cpu/staging.h"
+#include "cpu/streaming.h"
 
 namespace pullback::cpu {
 namespace {
@@ -60,8 +61,7 @@ class Mover {
   }
 
   void write_row(const std::byte* from, std::byte* to, std::int64_t bytes, Window kept) const {
-    const auto misalignment = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(to) % 16);
-    if (streams_ && streams_cleanly(bytes | misalignment)) {
+    if (streams_ && streams_cleanly(to, bytes)) {
       return target_.stream_row(from, to, bytes, kept.begin, kept.end);
     }
     if (from != to) std::memcpy(to + kept.begin, from + kept.begin, kept.end - kept.begin);

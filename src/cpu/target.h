@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <string_view>
 
 #include "cpu/parallel.h"
@@ -49,14 +50,25 @@ enum class Gather : std::uint8_t {
   Condense,  ///< A block's four vectors become one.
 };
 
+/// The way of an output past the cache. The loop writes it to a buffer, and copies it on from
+/// there `lag` bytes later, in whole lines. The `head` before the first line, and the end, are
+/// left.
+struct Trail {
+  std::byte* buffer = nullptr;
+  std::byte* output = nullptr;
+  std::int64_t head = 0;
+  std::int64_t lag = std::numeric_limits<std::int64_t>::max();  ///< In whole blocks.
+};
+
 /// The operands of one run of a formula's loop, each contiguous.
 struct Streams {
   std::array<const std::byte*, kMaxInputs> inputs{};
   std::array<bool, kMaxInputs> repeats{};       ///< The input is one element, over and over.
   std::array<std::int64_t, kMaxInputs> gaps{};  ///< The bytes from one of four tiles to the next.
   std::array<std::byte*, kMaxOutputs> outputs{};
-  bool bypass_cache = false;  ///< The outputs must then be aligned to 16 bytes.
-  int folded = -1;            ///< This output is gathered, and not stored.
+  std::array<Trail, kMaxOutputs> trails{};
+  bool from_memory = false;  ///< The inputs are beyond the caches, so the loop asks for them ahead.
+  int folded = -1;           ///< This output is gathered, and not stored.
   Gather gather = Gather::Write;
 };
 

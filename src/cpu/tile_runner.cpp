@@ -51,51 +51,59 @@ Routes::Routes(const Target& target, const Sweep& sweep, const Tiling& tiling, b
   if (lanes == DType::Int64) constants_ = math::constants_for<std::uint64_t>(sweep.parameters);
 }
 
+TileRunner::TileRunner(const Routes& routes) : routes_(routes), constants_(routes.constants()) {
+  streams_.from_memory = routes.streams;
+  streams_.folded = routes.folded;
+  for (int i = 0; i < routes.loops.inputs; ++i) {
+    streams_.inputs[i] = kZero.data();
+    streams_.repeats[i] = routes.inputs[i].size == 0 || routes.inputs[i].repeats;
+  }
+}
+
 void TileRunner::run(const Odometer& tile, Folder* folder, std::int64_t gap) {
   four_tiles_ = gap != 0;
   const Tiling& tiling = routes_.tiling;
   const std::int64_t rows = tiling.rows_at(tile);
   const std::int64_t columns = tiling.columns_at(tile);
-  Streams streams{.folded = routes_.folded};
   std::array<std::int64_t, kMaxInputs> input_pitches{};
   std::array<std::int64_t, kMaxOutputs> output_pitches{};
 
   for (int i = 0; i < routes_.loops.inputs; ++i) {
     const Routes::Route& input = routes_.inputs[i];
-    streams.inputs[i] = kZero.data();
-    streams.repeats[i] = input.size == 0 || input.repeats;
     if (input.size == 0) continue;
-    Patch patch = input.walk.at(tile);
     if (input.staged) {
       const std::int64_t width = input.repeats ? 1 : columns;
-      patch = {input_stages_[i].load(routes_.target, patch, rows, width, input.dtype),
-               width * input.size};
+      streams_.inputs[i] =
+          input_stages_[i].load(routes_.target, input.walk.at(tile), rows, width, input.dtype);
+      input_pitches[i] = width * input.size;
+    } else {
+      streams_.inputs[i] = input.walk.at(tile).data;
+      input_pitches[i] = input.walk.first.row_stride;
     }
-    streams.inputs[i] = patch.data;
-    input_pitches[i] = patch.row_stride;
-    if (four_tiles_) streams.gaps[i] = gap * input.walk.grid_strides.back();
+    if (four_tiles_) streams_.gaps[i] = gap * input.walk.grid_strides.back();
   }
 
   for (int i = 0; i < kMaxOutputs; ++i) {
     const Routes::Route& output = routes_.outputs[i];
     if (i == routes_.folded) {
       const Folder::Slot slot = folder->slot_for(rows, columns);
-      streams.outputs[i] = slot.data;
+      streams_.outputs[i] = slot.data;
       output_pitches[i] = slot.pitch;
-      streams.gather = slot.gather;
+      streams_.gather = slot.gather;
     } else if (output.size != 0) {
-      streams.outputs[i] = output.staged ? output_buffers_[i].data() : output.walk.at(tile).data;
+      streams_.outputs[i] = output.staged ? output_buffers_[i].data() : output.walk.at(tile).data;
       output_pitches[i] = output.staged ? columns * output.size : output.walk.first.row_stride;
     }
   }
 
   const std::int64_t runs = tiling.short_rows ? 1 : rows;
+  const std::int64_t count = tiling.short_rows ? rows * columns : columns;
   for (std::int64_t run = 0; run < runs; ++run) {
     if (run > 0) {
-      for (int i = 0; i < kMaxInputs; ++i) streams.inputs[i] += input_pitches[i];
-      for (int i = 0; i < kMaxOutputs; ++i) streams.outputs[i] += output_pitches[i];
+      for (int i = 0; i < kMaxInputs; ++i) streams_.inputs[i] += input_pitches[i];
+      for (int i = 0; i < kMaxOutputs; ++i) streams_.outputs[i] += output_pitches[i];
     }
-    run_loop(streams, tiling.short_rows ? rows * columns : columns);
+    routes_.streams ? run_streamed(streams_, count) : run_loop(streams_, count);
   }
 
   for (int i = 0; i < kMaxOutputs; ++i) {
@@ -106,18 +114,36 @@ void TileRunner::run(const Odometer& tile, Folder* folder, std::int64_t gap) {
   }
 }
 
-bool TileRunner::can_stream(const Streams& streams, std::int64_t count) const {
-  for (int i = 0; i < kMaxOutputs; ++i) {
-    if (i == routes_.folded) continue;
-    const std::int64_t bytes = count * routes_.outputs[i].size;
-    const bool aligned = reinterpret_cast<std::uintptr_t>(streams.outputs[i]) % 16 == 0;
-    if (routes_.outputs[i].staged || !aligned || !streams_cleanly(bytes)) return false;
+void TileRunner::run_streamed(Streams streams, std::int64_t count) {
+  Cursors cursors;
+  for (int i = 0; i < routes_.loops.inputs; ++i) {
+    if (!streams.repeats[i]) cursors.add_input(streams.inputs[i]);
   }
-  return true;
+  for (int i = 0; i < kMaxOutputs; ++i) {
+    const Routes::Route& output = routes_.outputs[i];
+    if (output.size == 0 || output.staged || i == routes_.folded) continue;
+    if (!streams_cleanly(streams.outputs[i], count * output.size)) continue;
+    streams.trails[i] = cursors.add_output(streams.outputs[i], output_buffers_[i].data());
+    streams.outputs[i] = streams.trails[i].buffer;
+  }
+
+  run_loop(streams, count);
+
+  for (int i = 0; i < kMaxOutputs; ++i) {
+    const Trail& trail = streams.trails[i];
+    if (trail.output == nullptr) continue;
+    const auto stream = [&](std::int64_t begin, std::int64_t end) {
+      routes_.target.stream_row(trail.buffer + begin, trail.output + begin, end - begin, 0,
+                                end - begin);
+    };
+    const std::int64_t size = routes_.outputs[i].size;
+    const std::int64_t streamed = (count & -routes_.block) * size - trail.lag;
+    if (streamed > 0 && trail.head > 0) stream(0, trail.head);
+    stream(streamed > 0 ? trail.head + streamed : 0, count * size);
+  }
 }
 
-void TileRunner::run_loop(Streams& streams, std::int64_t count) {
-  streams.bypass_cache = routes_.streams && can_stream(streams, count);
+void TileRunner::run_loop(const Streams& streams, std::int64_t count) {
   const std::int64_t whole = count & -routes_.block;
   if (whole > 0) apply(streams, whole);
   if (whole < count) run_partial_block(streams, whole, count - whole);
@@ -131,7 +157,7 @@ void TileRunner::apply(const Streams& streams, std::int64_t count) const {
 /// The end of a run is copied out to a whole block, so that it meets the very same instructions.
 void TileRunner::run_partial_block(const Streams& streams, std::int64_t done, std::int64_t count) {
   Streams block = streams;
-  block.bypass_cache = false;
+  block.trails = {};
   for (int i = 0; i < routes_.loops.inputs; ++i) {
     if (streams.repeats[i]) continue;
     const std::int64_t size = routes_.inputs[i].size;
@@ -156,12 +182,7 @@ void TileRunner::run_partial_block(const Streams& streams, std::int64_t done, st
 
   apply(block, routes_.block);
   for (int i = 0; i < kMaxOutputs; ++i) {
-    const std::int64_t bytes = count * routes_.outputs[i].size;
-    if (streams.bypass_cache && i != streams.folded && ends[i] != nullptr) {
-      routes_.target.stream_row(block.outputs[i], ends[i], bytes, 0, bytes);
-    } else if (ends[i] != nullptr) {
-      std::memcpy(ends[i], block.outputs[i], bytes);
-    }
+    if (ends[i] != nullptr) std::memcpy(ends[i], block.outputs[i], count * routes_.outputs[i].size);
   }
 }
 

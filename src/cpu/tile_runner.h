@@ -2,6 +2,7 @@
 
 #include "cpu/folder.h"
 #include "cpu/staging.h"
+#include "cpu/streaming.h"
 
 namespace pullback::cpu {
 
@@ -41,23 +42,24 @@ struct Routes {
 /// One thread's buffers, and the way of a tile through them.
 class TileRunner {
  public:
-  explicit TileRunner(const Routes& routes) : routes_(routes), constants_(routes.constants()) {}
+  explicit TileRunner(const Routes& routes);
 
   /// `folder` takes the folded output, and is null if there is none. With a `gap`, this also runs
   /// the three tiles that follow at that distance along the grid's last axis.
   void run(const Odometer& tile, Folder* folder, std::int64_t gap = 0);
 
  private:
-  void run_loop(Streams& streams, std::int64_t count);
+  void run_streamed(Streams streams, std::int64_t count);
+  void run_loop(const Streams& streams, std::int64_t count);
   void apply(const Streams& streams, std::int64_t count) const;
-  bool can_stream(const Streams& streams, std::int64_t count) const;
   void run_partial_block(const Streams& streams, std::int64_t done, std::int64_t count);
 
   const Routes& routes_;
   const void* constants_;
+  Streams streams_;
   bool four_tiles_ = false;
   std::array<Stage<kTileBytes>, kMaxInputs> input_stages_;
-  std::array<TileBuffer, kMaxOutputs> output_buffers_;
+  std::array<Buffer<kTileBytes + kPageBytes>, kMaxOutputs> output_buffers_;
   std::array<Buffer<3 * kLargestBlockBytes>, kMaxInputs> partial_inputs_;
   std::array<Buffer<0>, kMaxOutputs> partial_outputs_;
 };

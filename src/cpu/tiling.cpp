@@ -51,11 +51,9 @@ Tiling::Tiling(const Shape& extents, std::span<const Operand* const> operands,
   const std::int64_t fewest_rows = transposed >= 0 ? std::min(all_rows_, kTransposedRun) : 1;
   columns =
       std::min(all_columns_, capacity / std::int64_t(std::bit_ceil(std::uint64_t(fewest_rows))));
-  // Short rows are nearly always staged, and then more buffers have to share the cache. In eights,
-  // they keep the alignment that streaming needs.
-  rows =
-      std::max<std::int64_t>((short_rows && transposed < 0 ? capacity / 2 : capacity) / columns, 1);
-  if (short_rows && rows > 8) rows -= rows % (rows > 64 ? 64 : 8);
+  rows = std::max<std::int64_t>(capacity / columns, 1);
+  // In round numbers, short rows make whole blocks and whole lines.
+  if (short_rows && rows > 8) rows -= rows % (rows > 64 ? 32 : 8);
   rows = std::min(rows, all_rows_);
 
   for (const bool folding : {false, true}) {
@@ -79,19 +77,6 @@ Tiling::Walk Tiling::walk(const Operand& operand, std::int64_t unit) const {
     walk.grid_strides.push_back(operand.strides[static_cast<int>(axis)] * step_along(axis) * unit);
   }
   return walk;
-}
-
-bool worth_streaming(const Shape& extents, std::span<const Operand* const> operands) {
-  std::int64_t total = 0;
-  for (const Operand* operand : operands) {
-    if (!*operand) continue;
-    std::int64_t bytes = operand->element_bytes();
-    for (int axis = 0; axis < extents.size(); ++axis) {
-      if (operand->strides[axis] != 0) bytes *= extents[axis];
-    }
-    total += bytes;
-  }
-  return total >= kStreamingBytes;
 }
 
 }  // namespace pullback::cpu

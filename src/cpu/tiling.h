@@ -11,9 +11,6 @@ namespace pullback::cpu {
 inline constexpr std::int64_t kTileBytes = 16 << 10;
 using TileBuffer = Buffer<kTileBytes>;
 
-/// A launch that moves this much has left the last cache by the time that its output is read.
-inline constexpr std::int64_t kStreamingBytes = 24 << 20;
-
 /// Cuts a shape into tiles: matrices over its last axis and one other. The cut depends on shapes
 /// and strides alone, so sums come out the same on any number of threads.
 class Tiling {
@@ -77,12 +74,5 @@ class Tiling {
   int row_place_ = -1;
   int column_place_ = -1;
 };
-
-/// Whether a run of stores may bypass the cache. Odd bytes at its ends have to be ordinary stores,
-/// and a line that gets both kinds costs as much as dozens of others.
-constexpr bool streams_cleanly(std::int64_t bytes) { return bytes % 16 == 0 || bytes >= 8192; }
-
-/// Whether these operands span enough memory for stores to bypass the cache.
-bool worth_streaming(const Shape& extents, std::span<const Operand* const> operands);
 
 }  // namespace pullback::cpu

@@ -22,10 +22,13 @@ struct Formula {
   /// The last inputs are usually in the wide type, and a loop is fastest if they are.
   static constexpr int kWideInputs = 0;
 
+  /// It branches on `multiply` and `from_output`, and its third output is rarely wanted.
+  static constexpr bool kIsFusedGrad = false;
+
   static constexpr bool kMayStore = true;
   static constexpr bool kMayFold = false;
-  static constexpr bool kLightFold =
-      false;  ///< It folds one output, faster than memory can feed it.
+  /// It folds one output, faster than memory can feed it.
+  static constexpr bool kLightFold = false;
   using Fold = Sum;
 
   /// What a folded output gets, given its total.

@@ -35,6 +35,8 @@ struct Inner : Formula<2, 2> {
 /// dx, dy and the gradient at x op y. A saved x + y or result comes as x, with y absent.
 template <class U>
 struct OuterGrad : Backward<3, 3> {
+  static constexpr bool kIsFusedGrad = true;
+
   template <class V>
   static PULLBACK_MATH Values<V, 3> apply(const ConstantsOf<V>& c, V g, V x, V y) {
     const U u = activation<U>(c);
@@ -55,6 +57,8 @@ struct OuterGrad : Backward<3, 3> {
 /// dx, dy and the gradient at U(y). A saved U(y) comes as y.
 template <class U>
 struct InnerGrad : Backward<3, 3> {
+  static constexpr bool kIsFusedGrad = true;
+
   template <class V>
   static PULLBACK_MATH Values<V, 3> apply(const ConstantsOf<V>& c, V g, V x, V y) {
     const U u = activation<U>(c);

@@ -8,7 +8,8 @@ namespace {
 template <class From, class To>
 void convert(const std::byte* from, std::byte* to, std::int64_t count) {
   for (std::int64_t at = 0; at < count; at += Block<WideOf<From>>::kLanes) {
-    store(load(reinterpret_cast<const From*>(from) + at), reinterpret_cast<To*>(to) + at);
+    auto values = to_memory_order<From>(load(reinterpret_cast<const From*>(from) + at));
+    store(to_lane_order<To>(values), reinterpret_cast<To*>(to) + at);
   }
 }
 

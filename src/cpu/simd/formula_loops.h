@@ -8,8 +8,8 @@ HWY_BEFORE_NAMESPACE();
 namespace pullback::cpu::PULLBACK_TARGET {
 
 /// An input, block by block. One that repeats is a block that the pointer does not move from, so
-/// the loop has no branch for it.
-template <class T>
+/// the loop has no branch for it. Its lanes are in the order of a loop over `Main`.
+template <class T, class Main>
 class Reader {
  public:
   static constexpr std::int64_t kBlock = Block<WideOf<T>>::kLanes;
@@ -28,8 +28,19 @@ class Reader {
   }
 
   PULLBACK_SIMD Block<WideOf<T>> read(std::int64_t bytes_ahead = 0) const {
-    return load(
-        reinterpret_cast<const T*>(reinterpret_cast<const std::byte*>(next_) + bytes_ahead));
+    auto values =
+        load(reinterpret_cast<const T*>(reinterpret_cast<const std::byte*>(next_) + bytes_ahead));
+    if constexpr (kSplitsEvenAndOdd<Main> && !std::is_same_v<T, Main>) {
+      if (step_ != 0) return to_lane_order<Main>(values);
+    }
+    return values;
+  }
+  PULLBACK_SIMD void prefetch() const {
+    constexpr std::size_t kBytesAhead = 2048;
+    HWY_UNROLL(4)
+    for (std::size_t line = 0; line < kBlock * sizeof(T); line += 64) {
+      __builtin_prefetch(reinterpret_cast<const std::byte*>(next_) + kBytesAhead + line);
+    }
   }
   PULLBACK_SIMD void advance() { next_ += step_; }
 
@@ -38,12 +49,9 @@ class Reader {
   std::int64_t step_;
 };
 
-template <class Fold, class W>
-PULLBACK_SIMD inline void gather_block(Block<W> values, Gather gather, W* to, std::int64_t at) {
-  if (gather == Gather::Condense) return condense<Fold>(values).store(to + std::uint64_t(at) / 4);
-  if (gather == Gather::Combine) values = Fold::combine(Block<W>::load(to + at), values);
-  values.store(to + at);
-}
+/// What a loop is compiled to take for granted. A backward that must keep its inputs in case it
+/// multiplies, and its third output in case that is wanted, runs out of registers.
+enum class Given : std::uint8_t { Nothing, Adds, Multiplies };
 
 template <class F, class T, class Inputs = std::make_index_sequence<F::kInputs>,
           class Outputs = std::make_index_sequence<F::kOutputs>>
@@ -53,30 +61,48 @@ template <class F, class T, std::size_t... kIn, std::size_t... kOut>
 struct Loop<F, T, std::index_sequence<kIn...>, std::index_sequence<kOut...>> {
   using W = WideOf<T>;
   using V = Block<W>;
+  static constexpr std::size_t kPlainInputs = F::kInputs - F::kWideInputs;
   template <std::size_t kInput>
-  using ReaderOf = Reader<std::conditional_t<(kInput < F::kInputs - F::kWideInputs), T, W>>;
+  using ReaderOf = Reader<std::conditional_t<(kInput < kPlainInputs), T, W>, T>;
 
   template <bool kFourTiles>
   static void apply(const void* constants, const Streams& streams, std::int64_t count) {
+    const auto& c = *static_cast<const math::Constants<W>*>(constants);
+    if constexpr (F::kIsFusedGrad) {
+      if (streams.outputs[2] == nullptr && !c.from_output) {
+        return c.multiply ? start<false, Given::Multiplies>(c, streams, count)
+                          : start<false, Given::Adds>(c, streams, count);
+      }
+    }
+    start<kFourTiles, Given::Nothing>(c, streams, count);
+  }
+
+  template <bool kFourTiles, Given kGiven>
+  static void start(const math::Constants<W>& c, const Streams& streams, std::int64_t count) {
     std::array<Buffer<0>, F::kInputs> spare;
-    run<kFourTiles>(*static_cast<const math::Constants<W>*>(constants), streams, count,
-                    ReaderOf<kIn>(streams.inputs[kIn], streams.repeats[kIn], spare[kIn])...);
+    run<kFourTiles, kGiven>(
+        c, streams, count, ReaderOf<kIn>(streams.inputs[kIn], streams.repeats[kIn], spare[kIn])...);
   }
 
   /// `c` and `streams` are copies, which no store can be suspected of changing.
-  template <bool kFourTiles>
-  static PULLBACK_SIMD void run(const math::Constants<W> c, const Streams streams,
-                                std::int64_t count, ReaderOf<kIn>... inputs) {
+  template <bool kFourTiles, Given kGiven>
+  static PULLBACK_SIMD void run(math::Constants<W> c, const Streams streams, std::int64_t count,
+                                ReaderOf<kIn>... inputs) {
+    constexpr std::size_t kOutputs = kGiven == Given::Nothing ? F::kOutputs : 2;
+    if constexpr (kGiven != Given::Nothing) {
+      c.multiply = kGiven == Given::Multiplies;
+      c.from_output = false;
+    }
     for (std::int64_t at = 0; at < count; at += V::kLanes, (inputs.advance(), ...)) {
       math::Values<V, F::kOutputs> results;  // Were it const, GCC 12 would keep it in memory.
       if constexpr (kFourTiles) {
         results = {F::Fold::combine(two_tiles(c, streams, 0, inputs...),
                                     two_tiles(c, streams, 2, inputs...))};
       } else {
+        if (streams.from_memory) ((kIn < kPlainInputs ? inputs.prefetch() : void()), ...);
         results = F::apply(c, inputs.read()...);
       }
-      (emit(results.at[kOut], streams.outputs[kOut], streams.folded == int{kOut}, streams, at),
-       ...);
+      ((kOut < kOutputs ? emit<kOut>(results.at[kOut], streams, at) : void()), ...);
     }
   }
 
@@ -86,15 +112,28 @@ struct Loop<F, T, std::index_sequence<kIn...>, std::index_sequence<kOut...>> {
                             F::apply(c, inputs.read((first + 1) * streams.gaps[kIn])...).at[0]);
   }
 
-  static PULLBACK_SIMD void emit(V values, std::byte* output, bool folded, const Streams& streams,
-                                 std::int64_t at) {
+  template <int kOutput>
+  static PULLBACK_SIMD void emit(V values, const Streams& streams, std::int64_t at) {
+    std::byte* output = streams.outputs[kOutput];
     if constexpr (F::kMayFold) {
-      if (folded || !F::kMayStore) {
-        return gather_block<typename F::Fold>(values, streams.gather, reinterpret_cast<W*>(output),
-                                              at);
+      if (streams.folded == kOutput || !F::kMayStore) {
+        return gather_block(values, streams.gather, reinterpret_cast<W*>(output), at);
       }
     }
-    if (output != nullptr) store(values, reinterpret_cast<T*>(output) + at, streams.bypass_cache);
+    if (output == nullptr) return;
+    store(values, reinterpret_cast<T*>(output) + at);
+    const Trail& trail = streams.trails[kOutput];
+    if (const std::int64_t behind = at * std::int64_t{sizeof(T)} - trail.lag; behind >= 0) {
+      stream_block<T>(output + trail.head + behind, trail.output + trail.head + behind);
+    }
+  }
+
+  static PULLBACK_SIMD void gather_block(V values, Gather gather, W* to, std::int64_t at) {
+    using Fold = typename F::Fold;
+    if (gather == Gather::Condense) return condense<Fold>(values).store(to + std::uint64_t(at) / 4);
+    values = to_memory_order<T>(values);
+    if (gather == Gather::Combine) values = Fold::combine(V::load(to + at), values);
+    values.store(to + at);
   }
 };
 

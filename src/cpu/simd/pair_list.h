@@ -61,7 +61,7 @@ class PairList {
       std::memcpy(&a[lane], a_[lane] + coordinate * a_step_, sizeof(T));
       std::memcpy(&b[lane], b_[lane] + coordinate * b_step_, sizeof(T));
     }
-    return load(a.data()) - load(b.data());
+    return to_memory_order<T>(load(a.data()) - load(b.data()));
   }
 
   template <class Norm>

@@ -48,15 +48,57 @@ PULLBACK_SIMD inline Words float16_bits(Floats x) {
          (shift_right<16>(to_bits(x)) & 0x8000);
 }
 
-/// In the upper halves. Highway's own conversion truncates before version 1.2.
-PULLBACK_SIMD inline Words bfloat16_bits(Floats x) {
-  const Words bits = to_bits(x);
-  const Words to_nearest_even = (shift_right<16>(bits) & 1) + 0x7FFF;
-  // Arithmetic makes every NaN quiet, so its upper half is a NaN as long as nothing carries into
-  // it.
-  return bits + to_bits(zero_where(is_nan(x), from_bits(to_nearest_even)));
+/// A vector of bfloat16 widens without a shuffle into its even elements and its odd ones. So a loop
+/// over T has its lanes in that order, which only what it reads or writes as floats has to know.
+template <class T>
+inline constexpr bool kSplitsEvenAndOdd = std::is_same_v<T, BFloat16>;
+
+template <class T>
+PULLBACK_SIMD inline Block<WideOf<T>> to_lane_order(Block<WideOf<T>> x) {
+  if constexpr (kSplitsEvenAndOdd<T>) {
+    return Floats::of([&](std::int64_t i) PULLBACK_SIMD {
+      return i % 2 == 0 ? hn::ConcatEven(Floats::kTag, x.v[i | 1], x.v[i & 2])
+                        : hn::ConcatOdd(Floats::kTag, x.v[i | 1], x.v[i & 2]);
+    });
+  }
+  return x;
 }
 
+template <class T>
+PULLBACK_SIMD inline Block<WideOf<T>> to_memory_order(Block<WideOf<T>> x) {
+  if constexpr (kSplitsEvenAndOdd<T>) {
+    HWY_ALIGN float merged[Floats::kLanes];
+    hn::StoreInterleaved2(x.v[0], x.v[1], Floats::kTag, merged);
+    hn::StoreInterleaved2(x.v[2], x.v[3], Floats::kTag, merged + Floats::kLanes / 2);
+    return Floats::load(merged);
+  }
+  return x;
+}
+
+PULLBACK_SIMD inline Floats load_bfloat16(const BFloat16* from) {
+  return from_bits(Words::of([&](std::int64_t i) PULLBACK_SIMD {
+    const auto* part = reinterpret_cast<const std::uint16_t*>(from) + (i & 2) * Words::kPerVector;
+    const auto pairs = hn::BitCast(Words::kTag, hn::LoadU(kHalvesTag, part));
+    return i % 2 == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, hn::Set(Words::kTag, 0xFFFF0000));
+  }));
+}
+
+/// To nearest even, on 16-bit lanes, so that each instruction serves two vectors. Highway's own
+/// conversion truncates before version 1.2. A NaN must be quiet, as arithmetic leaves it.
+PULLBACK_SIMD inline auto round_to_bfloat16(Words::Vector even, Words::Vector odd) {
+  const hn::RebindToSigned<decltype(kHalvesTag)> tag;
+  const auto halves = [&](auto words) PULLBACK_SIMD { return hn::BitCast(tag, words); };
+  const auto kept = hn::OddEven(halves(odd), halves(hn::ShiftRight<16>(even)));
+  const auto dropped = hn::OddEven(halves(hn::ShiftLeft<16>(odd)), halves(even));
+  const auto beyond_half =
+      hn::Xor(hn::Or(dropped, hn::And(kept, hn::Set(tag, 1))), hn::SignBit(tag));
+  const auto minus_carry = hn::VecFromMask(tag, hn::Gt(beyond_half, hn::Zero(tag)));
+  // Saturating, with a sign and then without, keeps a NaN of all ones from wrapping to 0.
+  const auto rounded = hn::BitCast(kHalvesTag, hn::SaturatedSub(kept, minus_carry));
+  return hn::BitCast(kBytesTag, hn::Max(rounded, hn::BitCast(kHalvesTag, kept)));
+}
+
+/// In the lane order of T, as `store` takes it.
 template <class T>
 PULLBACK_SIMD inline Block<WideOf<T>> load(const T* from) {
   if constexpr (sizeof(T) >= 4) {
@@ -64,7 +106,7 @@ PULLBACK_SIMD inline Block<WideOf<T>> load(const T* from) {
   } else if constexpr (std::is_integral_v<T>) {
     return load_zero_extended<T>(from);
   } else if constexpr (std::is_same_v<T, BFloat16>) {
-    return from_bits(shift_left<16>(load_zero_extended<std::uint16_t>(from)));
+    return load_bfloat16(from);
   } else if constexpr (kHasFloat16) {
     const hn::Rebind<hwy::float16_t, decltype(Floats::kTag)> narrow;
     return Floats::of([&](std::int64_t i) PULLBACK_SIMD {
@@ -83,13 +125,12 @@ struct Packed {
   hn::Vec<decltype(kBytesTag)> bytes[kVectors];
 };
 
-template <class T, bool kUpper = false>
+template <class T>
 PULLBACK_SIMD inline Packed<T> pack_halves(Words words) {
   const auto pair = [&](int i) PULLBACK_SIMD {
     const auto low = hn::BitCast(kHalvesTag, words.v[i]);
     const auto high = hn::BitCast(kHalvesTag, words.v[i + 1]);
-    return hn::BitCast(kBytesTag, kUpper ? hn::ConcatOdd(kHalvesTag, high, low)
-                                         : hn::ConcatEven(kHalvesTag, high, low));
+    return hn::BitCast(kBytesTag, hn::ConcatEven(kHalvesTag, high, low));
   };
   return {{pair(0), pair(2)}};
 }
@@ -105,7 +146,8 @@ PULLBACK_SIMD inline Packed<T> pack(Block<WideOf<T>> x) {
   } else if constexpr (std::is_integral_v<T>) {
     return pack_halves<T>(x);
   } else if constexpr (std::is_same_v<T, BFloat16>) {
-    return pack_halves<T, /*kUpper=*/true>(bfloat16_bits(x));
+    Words bits = to_bits(x);
+    return {{round_to_bfloat16(bits.v[0], bits.v[1]), round_to_bfloat16(bits.v[2], bits.v[3])}};
   } else if constexpr (kHasFloat16) {
     const auto half = [&](int i) PULLBACK_SIMD {
       const hn::Rebind<hwy::float16_t, decltype(Floats::kTag)> narrow;
@@ -117,37 +159,24 @@ PULLBACK_SIMD inline Packed<T> pack(Block<WideOf<T>> x) {
   }
 }
 
-/// In pieces of 16 bytes, which is all the alignment that malloc and NumPy give. The processor
-/// joins them into whole lines.
-template <class D>
-PULLBACK_SIMD inline void stream_in_pieces(D /*tag*/, hn::Vec<D> bytes, std::uint8_t* to) {
-  if constexpr (hn::MaxLanes(D()) <= 16) {
-    hn::Stream(bytes, D(), to);
-    HWY_FENCE;  // Or the compiler takes turns between lines, and fewer are joined.
-  } else {
-    const hn::Half<D> half;
-    stream_in_pieces(half, hn::LowerHalf(half, bytes), to);
-    stream_in_pieces(half, hn::UpperHalf(half, bytes), to + hn::MaxLanes(half));
+template <class T>
+PULLBACK_SIMD inline void store(Block<WideOf<T>> x, T* to) {
+  Packed<T> packed = pack<T>(x);
+  auto* bytes = reinterpret_cast<std::uint8_t*>(to);
+  HWY_UNROLL(4)
+  for (int i = 0; i < Packed<T>::kVectors; ++i) {
+    hn::StoreU(packed.bytes[i], kBytesTag, bytes + i * hn::MaxLanes(kBytesTag));
   }
 }
 
+/// Copies a block of T to an aligned place, past the cache.
 template <class T>
-PULLBACK_SIMD inline void store(Block<WideOf<T>> x, T* to, bool bypass_cache = false) {
+PULLBACK_SIMD inline void stream_block(const std::byte* from, std::byte* to) {
   constexpr std::int64_t kStep = hn::MaxLanes(kBytesTag);
-  Packed<T> packed = pack<T>(x);
-  auto* bytes = reinterpret_cast<std::uint8_t*>(to);
-  if (!bypass_cache) {
-    HWY_UNROLL(4)
-    for (int i = 0; i < Packed<T>::kVectors; ++i)
-      hn::StoreU(packed.bytes[i], kBytesTag, bytes + i * kStep);
-  } else if (reinterpret_cast<std::uintptr_t>(to) % kStep == 0) {
-    HWY_UNROLL(4)
-    for (int i = 0; i < Packed<T>::kVectors; ++i)
-      hn::Stream(packed.bytes[i], kBytesTag, bytes + i * kStep);
-  } else {
-    HWY_UNROLL(4)
-    for (int i = 0; i < Packed<T>::kVectors; ++i)
-      stream_in_pieces(kBytesTag, packed.bytes[i], bytes + i * kStep);
+  HWY_UNROLL(4)
+  for (std::int64_t at = 0; at < Packed<T>::kVectors * kStep; at += kStep) {
+    hn::Stream(hn::LoadU(kBytesTag, reinterpret_cast<const std::uint8_t*>(from + at)), kBytesTag,
+               reinterpret_cast<std::uint8_t*>(to + at));
   }
 }
 
