@@ -1,4 +1,4 @@
-#include "registry/builtin.h"
+#include "registry/arguments.h"
 
 namespace pullback {
 
@@ -36,21 +36,6 @@ Axes ArgumentReader::axes() const {
   if (found == arguments_.attributes.end()) return {};
   if (const auto* list = std::get_if<Dims>(&found->second)) return *list;
   return required(&ArgumentReader::whole, "axis");
-}
-
-void BuiltinOp::operator()(const Context& ctx, const Arguments& arguments) const {
-  if (arguments.inputs.size() > signature.inputs || arguments.outputs.size() > signature.outputs) {
-    fail(ErrorCode::InvalidArgument, name, ": takes ", signature.inputs, " inputs and ",
-         signature.outputs, " outputs, got ", arguments.inputs.size(), " and ",
-         arguments.outputs.size());
-  }
-  for (const auto& [attribute, value] : arguments.attributes) {
-    if (std::ranges::count(signature.attributes, attribute) == 0) {
-      fail(ErrorCode::InvalidArgument, name, ": the attributes are [", join(signature.attributes),
-           "], got ", quoted(attribute));
-    }
-  }
-  run(ctx, ArgumentReader(name, arguments));
 }
 
 }  // namespace pullback

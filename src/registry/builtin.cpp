@@ -99,6 +99,21 @@ std::vector<BuiltinOp> make_table() {
 
 }  // namespace
 
+void BuiltinOp::operator()(const Context& ctx, const Arguments& arguments) const {
+  if (arguments.inputs.size() > signature.inputs || arguments.outputs.size() > signature.outputs) {
+    fail(ErrorCode::InvalidArgument, name, ": takes ", signature.inputs, " inputs and ",
+         signature.outputs, " outputs, got ", arguments.inputs.size(), " and ",
+         arguments.outputs.size());
+  }
+  for (const auto& [attribute, value] : arguments.attributes) {
+    if (std::ranges::count(signature.attributes, attribute) == 0) {
+      fail(ErrorCode::InvalidArgument, name, ": the attributes are [", join(signature.attributes),
+           "], got ", quoted(attribute));
+    }
+  }
+  run(ctx, ArgumentReader(name, arguments));
+}
+
 std::span<const BuiltinOp> builtin_ops() {
   static const std::vector<BuiltinOp> table = make_table();
   return table;
