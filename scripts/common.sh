@@ -66,3 +66,17 @@ need_test_libraries() {
   need_toolchain
   need_packages libgtest-dev libbenchmark-dev nlohmann-json3-dev
 }
+
+# Configures a preset, and builds these of its targets.
+build_preset() {
+  say "Building ${*:2} in build/$1"
+  cmake --preset "$1" >/dev/null
+  cmake --build "build/$1" --target "${@:2}"
+}
+
+# Runs the C++ tests of a preset's build.
+test_preset() {
+  say "C++ tests in build/$1${PULLBACK_TEST_GUARD_PAGES:+, with inputs that end at an unmapped page}"
+  ctest --test-dir "build/$1" --tests-regex '^cpu' --no-tests=error --output-on-failure \
+    --parallel "$CMAKE_BUILD_PARALLEL_LEVEL"
+}
