@@ -22,10 +22,11 @@ pullback_python_package_dir(tvm_ffi dlpack_package)
 set(nanobind_DIR "${nanobind_package}/cmake")
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(pullback_python NB_SUPPRESS_WARNINGS
+# With -Os, which is nanobind's default, each copy of a Tensor would be a slow string instruction.
+nanobind_add_module(pullback_python NB_SUPPRESS_WARNINGS NOMINSIZE
   src/argument.cpp
-  src/call.cpp
   src/dlpack.cpp
+  src/invocation.cpp
   src/library.cpp
   src/module.cpp
   src/numpy.cpp
@@ -35,6 +36,8 @@ set_target_properties(pullback_python PROPERTIES
   OUTPUT_NAME _core UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(pullback_python SYSTEM PRIVATE
   "${numpy_package}/_core/include" "${dlpack_package}/include")
+include("${PROJECT_SOURCE_DIR}/cmake/SmallCalls.cmake")
+pullback_cheapen_small_calls(pullback_python)
 target_link_libraries(pullback_python PRIVATE pullback::pullback ${CMAKE_DL_LIBS})
 target_compile_definitions(pullback_python PRIVATE
   PULLBACK_PYTHON_ROCM=$<BOOL:${PULLBACK_HIP}> PULLBACK_PYTHON_XLA=$<BOOL:${PULLBACK_JAX}>)

@@ -59,12 +59,7 @@ std::optional<DType> dtype_named(std::string_view text) {
 }
 
 nb::tuple to_tuple(const Dims& dims) {
-  auto tuple = nb::steal<nb::tuple>(PyTuple_New(dims.size()));
-  if (!tuple) throw nb::python_error();
-  for (int axis = 0; axis < dims.size(); ++axis) {
-    PyTuple_SET_ITEM(tuple.ptr(), axis, nb::int_(dims[axis]).release().ptr());
-  }
-  return tuple;
+  return tuple_of(dims.size(), [&](std::size_t axis) { return nb::int_(dims.begin()[axis]); });
 }
 
 void Argument::refuse(ErrorCode code, std::string_view complaint) const {
@@ -164,7 +159,7 @@ Functors Argument::functors() const {
     }
     return std::string_view(data, static_cast<std::size_t>(size));
   };
-  const bool is_sequence = PyTuple_Check(value.ptr()) || PyList_Check(value.ptr());
+  const bool is_sequence = is_tuple_or_list(value);
   if (is_sequence && nb::len(value) != 2) {
     refuse(ErrorCode::InvalidArgument, "must have two names, got " + describe(value));
   }

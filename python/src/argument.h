@@ -44,6 +44,10 @@ struct Argument {
   Functors functors() const;
 };
 
+inline bool is_tuple_or_list(nb::handle value) {
+  return PyTuple_Check(value.ptr()) || PyList_Check(value.ptr());
+}
+
 /// A short repr, for messages.
 std::string describe(nb::handle value);
 
@@ -58,6 +62,15 @@ Dims checked_shape(const Argument& array, const Integer* extents, int rank) {
 }
 
 std::optional<DType> dtype_named(std::string_view text);
+
+/// The tuple of `item(i)` for each i below `size`.
+template <class Item>
+nb::tuple tuple_of(std::size_t size, const Item& item) {
+  auto tuple = nb::steal<nb::tuple>(PyTuple_New(static_cast<Py_ssize_t>(size)));
+  if (!tuple.is_valid()) throw nb::python_error();
+  for (std::size_t i = 0; i < size; ++i) PyTuple_SET_ITEM(tuple.ptr(), i, item(i).release().ptr());
+  return tuple;
+}
 
 nb::tuple to_tuple(const Dims& dims);
 

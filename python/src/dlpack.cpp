@@ -18,7 +18,7 @@ constexpr DLDeviceType kGpu = PULLBACK_PYTHON_ROCM ? kDLROCM : kDLCUDA;
 /// What `__dlpack__` calls the default stream.
 constexpr std::intptr_t kDefaultStream = PULLBACK_PYTHON_ROCM ? 0 : 1;
 
-DLDataType to_dlpack(DType dtype) {
+constexpr DLDataType to_dlpack(DType dtype) {
   const DLDataTypeCode code = dtype == DType::Bool       ? kDLBool
                               : dtype == DType::UInt8    ? kDLUInt
                               : dtype == DType::BFloat16 ? kDLBfloat
@@ -33,11 +33,15 @@ DLDevice to_dlpack(Device device) {
 }
 
 DType from_dlpack(const Argument& array, DLDataType given) {
-  for (const DType dtype : kAllDTypes) {
-    const DLDataType ours = to_dlpack(dtype);
-    if (given.code == ours.code && given.bits == ours.bits && given.lanes == 1) return dtype;
-  }
-  array.refuse_dtype();
+  static constexpr auto kOurs = [] {
+    std::array<DLDataType, kAllDTypes.size()> ours{};
+    std::ranges::transform(kAllDTypes, ours.begin(), [](DType dtype) { return to_dlpack(dtype); });
+    return ours;
+  }();
+  const auto* found = std::ranges::find_if(
+      kOurs, [&](DLDataType ours) { return given.code == ours.code && given.bits == ours.bits; });
+  if (found == kOurs.end() || given.lanes != 1) array.refuse_dtype();
+  return kAllDTypes.at(found - kOurs.begin());
 }
 
 Device from_dlpack(const Argument& array, int type, int index) {
@@ -46,6 +50,22 @@ Device from_dlpack(const Argument& array, int type, int index) {
   array.refuse(ErrorCode::Device,
                "is on a device that this build has no kernels for (DLPack type " +
                    std::to_string(type) + ")");
+}
+
+Tensor from_dlpack(const Argument& array, const DLTensor& given, ViewOptions&& options) {
+  const DType dtype = from_dlpack(array, given.dtype);
+  const Shape shape = checked_shape(array, given.shape, given.ndim);
+  if (given.strides != nullptr) options.strides = checked_shape(array, given.strides, given.ndim);
+  options.device = from_dlpack(array, given.device.device_type, given.device.device_id);
+  if (given.data == nullptr && element_count(shape) != 0) {
+    array.refuse(ErrorCode::InvalidType, "has no memory of its own");
+  }
+  char* data = static_cast<char*>(given.data) + given.byte_offset;
+  try {
+    return Tensor::view(data, dtype, shape, std::move(options));
+  } catch (const Error& error) {
+    array.refuse(error.code(), std::string("cannot be read in place: ") + error.what());
+  }
 }
 
 /// Takes over a DLManagedTensor or a DLManagedTensorVersioned.
@@ -63,16 +83,7 @@ Tensor adopt(const Argument& array, Managed* managed) {
     constexpr auto kUnwritable = DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED;
     options.read_only = (managed->flags & kUnwritable) != 0;
   }
-  const DLTensor& given = managed->dl_tensor;
-  const DType dtype = from_dlpack(array, given.dtype);
-  const Shape shape = checked_shape(array, given.shape, given.ndim);
-  if (given.strides != nullptr) options.strides = checked_shape(array, given.strides, given.ndim);
-  options.device = from_dlpack(array, given.device.device_type, given.device.device_id);
-  if (given.data == nullptr && element_count(shape) != 0) {
-    array.refuse(ErrorCode::InvalidType, "has no memory of its own");
-  }
-  char* data = static_cast<char*>(given.data) + given.byte_offset;
-  return Tensor::view(data, dtype, shape, std::move(options));
+  return from_dlpack(array, managed->dl_tensor, std::move(options));
 }
 
 /// Renaming a capsule tells its producer that the tensor is ours to delete.
@@ -152,7 +163,7 @@ class ExchangeAllocator final : public Allocator {
 
 }  // namespace
 
-DlpackLibrary::DlpackLibrary(nb::handle type) {
+DlpackLibrary::DlpackLibrary(nb::handle type, Flags flags) {
   constexpr const char* kName = "dlpack_exchange_api";
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), kName) == 0) return;
@@ -161,35 +172,46 @@ DlpackLibrary::DlpackLibrary(nb::handle type) {
     header = header->prev_api;
   }
   api_ = reinterpret_cast<const DLPackExchangeAPI*>(header);
+  needs_no_owner_ =
+      flags == Flags::Never && api_ != nullptr && api_->dltensor_from_py_object_no_sync != nullptr;
 }
 
 std::optional<Tensor> DlpackLibrary::view(const Argument& array, Queue& queue) const {
   try {
-    std::optional<Tensor> tensor = exchange(array, queue);
-    return tensor ? tensor : borrow(array, queue);
+    if (api_ != nullptr) {
+      Tensor tensor = exchange(array);
+      if (joins(tensor.device(), queue)) return tensor;
+    }
+    return borrow(array, queue);
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw;
     array.refuse(ErrorCode::InvalidType, "cannot be read through DLPack (" + describe(error) + ")");
   }
 }
 
-/// The exchange API orders nothing, so it serves only an array whose current stream is ours.
-std::optional<Tensor> DlpackLibrary::exchange(const Argument& array, Queue& queue) const {
-  if (api_ == nullptr) return std::nullopt;
+Tensor DlpackLibrary::exchange(const Argument& array) const {
+  if (needs_no_owner_) {  // The call holds the array itself.
+    DLTensor given{};
+    if (api_->dltensor_from_py_object_no_sync(array.value.ptr(), &given) != 0) {
+      throw nb::python_error();
+    }
+    return from_dlpack(array, given, {});
+  }
   DLManagedTensorVersioned* managed = nullptr;
   if (api_->managed_tensor_from_py_object_no_sync(array.value.ptr(), &managed) != 0) {
     throw nb::python_error();
   }
-  Tensor tensor = adopt(array, managed);
-  if (tensor.device().backend == Backend::Cuda) {
-    Stream current = nullptr;
-    if (api_->current_work_stream(kGpu, tensor.device().index, &current) != 0) {
-      throw nb::python_error();
-    }
-    if (queue.stream.value_or(current) != current) return std::nullopt;
-    queue.stream = current;
-  }
-  return tensor;
+  return adopt(array, managed);
+}
+
+/// The exchange API orders nothing, so it serves only an array whose current stream is ours.
+bool DlpackLibrary::joins(Device device, Queue& queue) const {
+  if (device.backend != Backend::Cuda) return true;
+  Stream current = nullptr;
+  if (api_->current_work_stream(kGpu, device.index, &current) != 0) throw nb::python_error();
+  if (queue.stream.value_or(current) != current) return false;
+  queue.stream = current;
+  return true;
 }
 
 nb::object DlpackLibrary::array_namespace(nb::handle sibling) const {

@@ -31,11 +31,10 @@ class JaxLibrary final : public DlpackLibrary {
   }
   bool is_read_only(nb::handle /*array*/) const override { return true; }
 
-  std::pair<nb::object, Tensor> empty(const Argument& result, const Tensor& layout,
-                                      Device /*device*/, Queue& /*queue*/) const override {
-    const nb::object dtype = numpy_dtype(layout.dtype());
+  nb::object empty(const Argument& result, Tensor& tensor, Device /*device*/) const override {
+    const nb::object dtype = numpy_dtype(tensor.dtype());
     if (!nb::module_::import_("jax.dtypes").attr("canonicalize_dtype")(dtype).equal(dtype)) {
-      result.refuse(ErrorCode::InvalidType, "would be " + std::string(name(layout.dtype())) +
+      result.refuse(ErrorCode::InvalidType, "would be " + std::string(name(tensor.dtype())) +
                                                 ", which JAX narrows unless jax_enable_x64 is set");
     }
     return {};
@@ -89,7 +88,8 @@ bool derives_from(nb::handle type, const char* module, const char* name) {
 
 const Library* library_of(nb::handle value) {
   if (is_numpy(value)) return &numpy_library();
-  // Guarded by the GIL, and never destroyed, since it would outlive the interpreter.
+  // Guarded by the GIL, and never destroyed, since it would outlive the interpreter. It keeps each
+  // type alive, so that no other can take its address.
   static auto& known = *new std::unordered_map<PyObject*, std::unique_ptr<Library>>();
   const nb::handle type = value.type();
   auto entry = known.find(type.ptr());

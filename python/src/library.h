@@ -3,7 +3,6 @@
 
 #include <memory>
 #include <optional>
-#include <utility>
 
 #include "argument.h"
 
@@ -34,11 +33,11 @@ class Library {
   /// Tells the library's autograd that a kernel has written to the array.
   virtual void mark_written(nb::handle /*array*/) const {}
 
-  /// A new array with the shape, strides and dtype of an abstract result, and its view. If there is
-  /// none, the kernel allocates and `wrap` follows. Throws if the library cannot hold such an
-  /// array.
-  virtual std::pair<nb::object, Tensor> empty(const Argument& /*result*/, const Tensor& /*layout*/,
-                                              Device /*device*/, Queue& /*queue*/) const {
+  /// A new array with the shape, strides and dtype of an abstract tensor, which becomes its view.
+  /// If there is none, the kernel allocates and `wrap` follows. Throws if the library cannot hold
+  /// such an array.
+  virtual nb::object empty(const Argument& /*result*/, Tensor& /*tensor*/,
+                           Device /*device*/) const {
     return {};
   }
 

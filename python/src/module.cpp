@@ -5,6 +5,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <array>
 #include <limits>
 
 #include "numpy.h"
@@ -130,6 +131,33 @@ void bind_settings(nb::module_& module) {
   module.def("gpu_count", gpu_count);
 }
 
+/// A kernel is its name, a tuple of its inputs and a dict of its attributes.
+nb::object run_kernel(const nb::tuple& kernel, std::initializer_list<nb::handle> rest) {
+  std::array<PyObject*, 16> arguments{};
+  std::size_t count = 0;
+  for (const nb::handle input : nb::cast<nb::tuple>(kernel[1])) arguments.at(count++) = input.ptr();
+  for (const auto [key, value] : nb::cast<nb::dict>(kernel[2])) arguments.at(count++) = value.ptr();
+  for (const nb::handle argument : rest) arguments.at(count++) = argument.ptr();
+  return run_op(nb::cast<std::string_view>(kernel[0]), Caller::Framework,
+                std::span(arguments).first(count));
+}
+
+void bind_ops(nb::module_& module) {
+  module.def("run", [](std::string_view op, const nb::args& arguments) {
+    return run_op(op, Caller::User, {PySequence_Fast_ITEMS(arguments.ptr()), arguments.size()});
+  });
+  module.def(
+      "run_kernel",
+      [](const nb::tuple& kernel, nb::handle out) { return run_kernel(kernel, {out}); }, "kernel"_a,
+      "out"_a.none());
+  module.def(
+      "run_gradients",
+      [](const nb::tuple& kernel, nb::handle needs, nb::handle out) {
+        return run_kernel(kernel, {needs, out});
+      },
+      "kernel"_a, "needs"_a, "out"_a.none());
+}
+
 }  // namespace
 }  // namespace pullback::python
 
@@ -143,12 +171,7 @@ NB_MODULE(_core, module) {
   bind_shape(module);
   bind_queries(module);
   bind_settings(module);
-  module.def("run", [](std::string_view op, const nb::args& arguments) {
-    return run_op(op, Caller::User, arguments);
-  });
-  module.def("run_for_framework", [](std::string_view op, const nb::args& arguments) {
-    return run_op(op, Caller::Framework, arguments);
-  });
+  bind_ops(module);
 #if PULLBACK_PYTHON_XLA
   module.def("xla_handlers", xla_handlers);
 #endif

@@ -119,6 +119,22 @@ bool is_numpy(nb::handle value) {
   return PyArray_Check(value.ptr()) || PyArray_IsScalar(value.ptr(), Generic);
 }
 
+bool repeats_elements(nb::handle array) {
+  if (!PyArray_Check(array.ptr())) return false;
+  PyArrayObject* given = as_array(array);
+  for (int axis = 0; axis < PyArray_NDIM(given); ++axis) {
+    if (PyArray_DIM(given, axis) > 1 && PyArray_STRIDE(given, axis) == 0) {
+      return PyArray_SIZE(given) > 0;
+    }
+  }
+  return false;
+}
+
+bool share_memory(nb::handle a, nb::handle b) {
+  return PyArray_Check(a.ptr()) && PyArray_Check(b.ptr()) &&
+         nb::module_::import_("numpy").attr("shares_memory")(a, b).is(Py_True);
+}
+
 nb::object as_numpy_array(const Argument& argument) {
   try {
     return checked(PyArray_FROM_OF(argument.value.ptr(), NPY_ARRAY_ENSUREARRAY));

@@ -14,6 +14,10 @@ const Library& numpy_library();
 /// Whether it is an ndarray or a NumPy scalar.
 bool is_numpy(nb::handle value);
 
+/// False unless they are ndarrays.
+bool repeats_elements(nb::handle array);
+bool share_memory(nb::handle a, nb::handle b);
+
 /// numpy.asarray.
 nb::object as_numpy_array(const Argument& argument);
 

@@ -7,32 +7,32 @@ namespace pullback::python {
 namespace {
 
 template <void (*kOp)(const Context&, const Tensor&, const Tensor&, Tensor*)>
-nb::object binary(Call& call, const Tensor& x, const Tensor& y) {
+nb::object binary(Invocation& call, const Tensor& x, const Tensor& y) {
   Tensor* out = call.output();
   return call.run([&](const Context& ctx) { kOp(ctx, x, y, out); });
 }
 
 template <void (*kOp)(const Context&, const Tensor&, const Tensor&, Tensor*)>
-nb::object arithmetic(Call& call) {
+nb::object arithmetic(Invocation& call) {
   const Tensor& x = call.input("x");
   return binary<kOp>(call, x, call.input("y"));
 }
 
 template <class Options, void (*kOp)(const Context&, const Tensor&, const Options&, Tensor*),
-          Options (*kReadOptions)(Call&)>
-nb::object unary(Call& call) {
+          Options (*kReadOptions)(Invocation&)>
+nb::object unary(Invocation& call) {
   const Tensor& x = call.input("x");
   const Options options = kReadOptions(call);
   Tensor* out = call.output();
   return call.run([&](const Context& ctx) { kOp(ctx, x, options, out); });
 }
 
-nb::object run_swiglu(Call& call) {
+nb::object run_swiglu(Invocation& call) {
   const Tensor& x = call.input("x");
   return binary<swiglu>(call, x, call.optional_input("y"));
 }
 
-nb::object run_swiglu_grad(Call& call) {
+nb::object run_swiglu_grad(Invocation& call) {
   const Tensor& x = call.input("x");
   const Argument given_y = call.next("y");
   const bool packed = given_y.value.is_none();
@@ -42,17 +42,17 @@ nb::object run_swiglu_grad(Call& call) {
   return call.run([&](const Context& ctx) { swiglu_grad(ctx, {x, y}, grad, {out[0], out[1]}); });
 }
 
-NormOptions norm_grad_options(Call& call) {
+NormOptions norm_grad_options(Invocation& call) {
   return {call.next("p").real(), call.next("axis").axes(), call.next("keepdim").flag()};
 }
 
-NormOptions norm_options(Call& call) {
+NormOptions norm_options(Invocation& call) {
   NormOptions options = norm_grad_options(call);
   options.dtype = call.next("dtype").dtype();
   return options;
 }
 
-nb::object run_p_norm_grad(Call& call) {
+nb::object run_p_norm_grad(Invocation& call) {
   const Tensor& x = call.input("x");
   const Tensor& grad = call.input("grad");
   const Tensor& result = call.optional_input("result");
@@ -61,7 +61,7 @@ nb::object run_p_norm_grad(Call& call) {
   return call.run([&](const Context& ctx) { p_norm_grad(ctx, {x, result}, grad, options, {dx}); });
 }
 
-nb::object run_dist(Call& call) {
+nb::object run_dist(Invocation& call) {
   const Tensor& x = call.input("x");
   const Tensor& y = call.input("y");
   const NormOptions options = norm_options(call);
@@ -69,7 +69,7 @@ nb::object run_dist(Call& call) {
   return call.run([&](const Context& ctx) { dist(ctx, x, y, options, out); });
 }
 
-nb::object run_dist_grad(Call& call) {
+nb::object run_dist_grad(Invocation& call) {
   const Tensor& x = call.input("x");
   const Tensor& y = call.input("y");
   const Tensor& grad = call.input("grad");
@@ -81,7 +81,7 @@ nb::object run_dist_grad(Call& call) {
   });
 }
 
-nb::object run_cdist(Call& call) {
+nb::object run_cdist(Invocation& call) {
   const Tensor& x1 = call.input("x1");
   const Tensor& x2 = call.input("x2");
   const CdistOptions options{call.next("p").real(), call.next("dtype").dtype()};
@@ -89,7 +89,7 @@ nb::object run_cdist(Call& call) {
   return call.run([&](const Context& ctx) { cdist(ctx, x1, x2, options, out); });
 }
 
-nb::object run_cdist_grad(Call& call) {
+nb::object run_cdist_grad(Invocation& call) {
   const Tensor& x1 = call.input("x1");
   const Tensor& x2 = call.input("x2");
   const Tensor& grad = call.input("grad");
@@ -101,7 +101,7 @@ nb::object run_cdist_grad(Call& call) {
   });
 }
 
-nb::object run_nearest(Call& call) {
+nb::object run_nearest(Invocation& call) {
   const Tensor& x1 = call.input("x1");
   const Tensor& x2 = call.input("x2");
   const NearestOptions options{call.next("p").real(), call.next("k").integer()};
@@ -109,7 +109,7 @@ nb::object run_nearest(Call& call) {
   return call.run([&](const Context& ctx) { nearest(ctx, x1, x2, options, {out[0], out[1]}); });
 }
 
-nb::object run_nearest_grad(Call& call) {
+nb::object run_nearest_grad(Invocation& call) {
   const Tensor& x1 = call.input("x1");
   const Tensor& x2 = call.input("x2");
   const Tensor& indices = call.input("indices");
@@ -121,7 +121,7 @@ nb::object run_nearest_grad(Call& call) {
   });
 }
 
-FusedOptions fused_options(Call& call) {
+FusedOptions fused_options(Invocation& call) {
   FusedOptions options{call.next("functors").functors()};
   if (const Argument axis = call.next("axis"); !axis.value.is_none()) options.axis = axis.integer();
   const Argument factor = call.next("scale");
@@ -129,18 +129,18 @@ FusedOptions fused_options(Call& call) {
   return options;
 }
 
-nb::object run_fused(Call& call) {
+nb::object run_fused(Invocation& call) {
   const Tensor& x = call.input("x");
   const Tensor& y = call.input("y");
   const FusedOptions options = fused_options(call);
-  const auto out =
-      call.next("save_intermediate").flag() ? call.pair_of_outputs() : Call::Outputs{call.output()};
+  const auto out = call.next("save_intermediate").flag() ? call.pair_of_outputs()
+                                                         : Invocation::Outputs{call.output()};
   return call.run([&](const Context& ctx) {
     fused_elemwise_activation(ctx, x, y, options, {out[0], out[1]});
   });
 }
 
-nb::object run_fused_grad(Call& call) {
+nb::object run_fused_grad(Invocation& call) {
   const Argument given_x = call.next("x");
   const Argument given_y = call.next("y");
   const Argument given_grad = call.next("grad");
@@ -162,41 +162,41 @@ nb::object run_fused_grad(Call& call) {
   });
 }
 
-TriangleOptions triangle_options(Call& call) { return {call.next("diagonal").integer()}; }
+TriangleOptions triangle_options(Invocation& call) { return {call.next("diagonal").integer()}; }
 
 template <auto kOp>
-nb::object triangle_grad(Call& call) {
+nb::object triangle_grad(Invocation& call) {
   const Tensor& grad = call.input("grad");
   const TriangleOptions options = triangle_options(call);
   Tensor* dx = call.output();
   return call.run([&](const Context& ctx) { kOp(ctx, grad, options, {dx}); });
 }
 
-Shape target_shape(Call& call) { return call.next("shape").dims(); }
+Shape target_shape(Invocation& call) { return call.next("shape").dims(); }
 
-nb::object run_expand_as(Call& call) {
+nb::object run_expand_as(Invocation& call) {
   const Tensor& x = call.input("x");
   return binary<expand_as>(call, x, call.shape_input(call.next("y")));
 }
 
 template <auto kOp>
-nb::object expansion_grad(Call& call) {
+nb::object expansion_grad(Invocation& call) {
   const Tensor& x = call.shape_input(call.next("x"));
   const Tensor& grad = call.input("grad");
   Tensor* dx = call.output();
   return call.run([&](const Context& ctx) { kOp(ctx, {x}, grad, {dx}); });
 }
 
-SumOptions sum_options(Call& call) {
+SumOptions sum_options(Invocation& call) {
   return {call.next("axis").axes(), call.next("keepdim").flag(), call.next("dtype").dtype()};
 }
 
-ScaleOptions scale_options(Call& call) {
+ScaleOptions scale_options(Invocation& call) {
   return {call.next("scale").scalar(), call.next("bias").scalar(),
           call.next("bias_after_scale").flag()};
 }
 
-nb::object run_full(Call& call) {
+nb::object run_full(Invocation& call) {
   const Shape shape = target_shape(call);
   const Scalar value = call.next("value").scalar();
   const FullOptions options{call.next("dtype").dtype()};
@@ -204,7 +204,7 @@ nb::object run_full(Call& call) {
   return call.run([&](const Context& ctx) { full(ctx, shape, value, options, out); });
 }
 
-nb::object run_copy(Call& call) {
+nb::object run_copy(Invocation& call) {
   const Tensor& x = call.input("x");
   Tensor* out = call.output();
   return call.run([&](const Context& ctx) { copy(ctx, x, out); });
@@ -212,8 +212,8 @@ nb::object run_copy(Call& call) {
 
 }  // namespace
 
-nb::object run_op(std::string_view name, Caller caller, nb::handle arguments) {
-  static const std::unordered_map<std::string_view, nb::object (*)(Call&)> kOps{
+nb::object run_op(std::string_view name, Caller caller, Objects arguments) {
+  static const std::unordered_map<std::string_view, nb::object (*)(Invocation&)> kOps{
       {"swiglu", run_swiglu},
       {"swiglu_grad", run_swiglu_grad},
       {"p_norm", unary<NormOptions, p_norm, norm_options>},
@@ -244,7 +244,7 @@ nb::object run_op(std::string_view name, Caller caller, nb::handle arguments) {
   const auto op = kOps.find(name);
   if (op == kOps.end()) throw Error(ErrorCode::NotFound, "no op is named " + std::string(name));
   return naming_op(name, [&] {
-    Call call(name, caller, arguments);
+    Invocation call(name, caller, arguments);
     return op->second(call);
   });
 }

@@ -11,6 +11,8 @@
 namespace pullback::python {
 namespace {
 
+using namespace nb::literals;
+
 nb::object interned(const char* text) { return nb::steal(PyUnicode_InternFromString(text)); }
 
 /// PyTorch's intra-op pool, through its stable C interface.
@@ -54,11 +56,11 @@ class TorchThreads final : public ParallelFor {
 class TorchLibrary final : public DlpackLibrary {
  public:
   explicit TorchLibrary(nb::handle type)
-      : DlpackLibrary(type),
+      : DlpackLibrary(type, Flags::Never),
         wraps_other_tensors_(
             !type.attr("__torch_dispatch__").is(torch_.attr("Tensor").attr("__torch_dispatch__"))) {
     for (const DType dtype : kAllDTypes) {
-      dtypes_[dtype] = torch_.attr(std::string(name(dtype)).c_str());
+      dtypes_.at(static_cast<std::size_t>(dtype)) = torch_.attr(std::string(name(dtype)).c_str());
     }
   }
 
@@ -89,34 +91,40 @@ class TorchLibrary final : public DlpackLibrary {
   void mark_written(nb::handle array) const override { increment_version_(array); }
 
   /// A tensor made from DLPack could not be resized, nor recorded on another stream.
-  std::pair<nb::object, Tensor> empty(const Argument& result, const Tensor& layout, Device device,
-                                      Queue& queue) const override {
-    nb::object& place = devices_[device.backend == Backend::Cuda ? device.index : -1];
-    if (!place) place = torch_.attr("device")(to_string(device));
-    const nb::tuple shape = to_tuple(layout.shape());
-    const nb::tuple strides = to_tuple(layout.strides());
-    const std::array arguments{shape.ptr(), strides.ptr(), dtypes_.at(layout.dtype()).ptr(),
-                               place.ptr()};
-    const nb::object array =
-        nb::steal(PyObject_Vectorcall(empty_strided_.ptr(), arguments.data(), 2, keywords_.ptr()));
-    if (!array) throw nb::python_error();
-    const Tensor tensor = DlpackLibrary::view(result.with(array), queue).value();
+  nb::object empty(const Argument& /*result*/, Tensor& tensor, Device device) const override {
+    const nb::tuple shape = to_tuple(tensor.shape());
+    const nb::tuple strides = to_tuple(tensor.strides());
+    const nb::object& dtype = dtypes_.at(static_cast<std::size_t>(tensor.dtype()));
+    nb::object array = device == Device::cpu() ? empty_strided_cpu_(shape, strides, dtype)
+                                               : empty_strided_(shape, strides, "dtype"_a = dtype,
+                                                                "device"_a = torch_device(device));
+    void* data = PyLong_AsVoidPtr(array.attr(data_ptr_)().ptr());
+    tensor = Tensor::view(data, tensor.dtype(), tensor.shape(), {tensor.strides(), device});
     ask_for_huge_pages(tensor);
-    return {array, tensor};
+    return array;
   }
 
   std::shared_ptr<ParallelFor> threads() const override { return threads_; }
 
  private:
+  nb::handle torch_device(Device device) const {
+    nb::object& place = gpus_[device.index];
+    if (!place) place = torch_.attr("device")(to_string(device));
+    return place;
+  }
+
   nb::object torch_ = nb::module_::import_("torch");
   nb::object empty_strided_ = torch_.attr("empty_strided");
+  /// What torch.compile's code allocates with. It skips the dispatcher, at a third of the cost.
+  nb::object empty_strided_cpu_ =
+      torch_.attr("_C").attr("_dynamo").attr("guards").attr("_empty_strided_cpu");
   nb::object increment_version_ = torch_.attr("autograd").attr("graph").attr("increment_version");
-  nb::object keywords_ = nb::make_tuple(interned("dtype"), interned("device"));
   nb::object requires_grad_ = interned("requires_grad");
+  nb::object data_ptr_ = interned("data_ptr");
   nb::object is_neg_ = interned("is_neg");
   std::shared_ptr<ParallelFor> threads_ = TorchThreads::find(torch_);
-  std::map<DType, nb::object> dtypes_;
-  mutable std::map<int, nb::object> devices_;
+  std::array<nb::object, kAllDTypes.size()> dtypes_;
+  mutable std::map<int, nb::object> gpus_;
   bool wraps_other_tensors_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <initializer_list>
+#include <memory_resource>
 #include <vector>
 
 #include "core/float_mode.h"
@@ -93,6 +94,7 @@ class Call {
 
  private:
   static constexpr std::int64_t kNeverInPlace = -1;
+  static constexpr std::size_t kUsualLaunches = 8;
 
   struct Input {
     const char* name;
@@ -122,8 +124,13 @@ class Call {
   const Input* sets_dtype_ = nullptr;
   std::array<Output, kMaxOutputs> outputs_{};
   std::size_t output_count_ = 0;
-  std::vector<std::shared_ptr<void>> scratch_;
-  std::vector<Launch> launches_;
+
+  // The lists of nearly any call fit here, which spares it the heap.
+  alignas(Launch) std::array<std::byte, (kUsualLaunches + 1) * sizeof(Launch)> list_memory_;
+  std::pmr::monotonic_buffer_resource lists_{list_memory_.data(), list_memory_.size(),
+                                             std::pmr::new_delete_resource()};
+  std::pmr::vector<std::shared_ptr<void>> scratch_{&lists_};
+  std::pmr::vector<Launch> launches_{&lists_};
 };
 
 /// The form of a forward op that returns its result.

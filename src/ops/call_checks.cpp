@@ -8,7 +8,9 @@
 
 namespace pullback {
 
-Call::Call(const Context& ctx, const char* op) : ctx_(ctx), op_(op) {}
+Call::Call(const Context& ctx, const char* op) : ctx_(ctx), op_(op) {
+  launches_.reserve(kUsualLaunches);
+}
 
 void Call::use_shape(const char* name, const Tensor& input) {
   if (!input.defined()) refuse(name, " is required, got an undefined tensor");

@@ -1,7 +1,8 @@
 """What PyTorch, JAX and Paddle each need to know about an op, written once for all three."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from types import UnionType
 from typing import Any
 
 from pullback._autodiff.elementwise import Fused, Swiglu
@@ -30,6 +31,13 @@ def either(op: str, default: Any, **spellings: Any) -> Any:
     if len(given) > 1:
         raise TypeError(f"{op}: {' and '.join(spellings)} are one argument, got both")
     return given[0] if given else default
+
+
+def check_operands(op: str, operands: Iterable[object], accepted: UnionType) -> None:
+    for value in operands:
+        if not isinstance(value, accepted):
+            kind = type(value).__name__
+            raise TypeError(f"{op}: an operand must be a tensor or a number, got {kind}")
 
 
 def shape_argument(y: object) -> tuple[int, ...]:

@@ -24,9 +24,10 @@ from pullback._autodiff.terms import product, sum_to, total
 from pullback._types import Array, Functors
 
 _parse = functools.cache(_core.Functors)
+_reads = functools.cache(lambda functors: _parse(functors).reads)
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Fused(Op):
     name = "fused_elemwise_activation"
     functors: Functors
@@ -41,7 +42,7 @@ class Fused(Op):
 
     @property
     def reads(self) -> Flags:
-        return self.form.reads
+        return _reads(self.functors if isinstance(self.functors, str) else tuple(self.functors))
 
     def _attributes(self) -> dict[str, Any]:
         return {"functors": self.functors, "axis": self.axis, "scale": self.scale}
@@ -53,6 +54,7 @@ class Fused(Op):
         return self.name + "_grad", (x, y, grad, None, None), self._attributes()
 
     def canonical(self, x: Extents, y: Extents) -> tuple[Op, Extents, Extents]:
+        """This restates the kernel's rule for `axis`, since the extents may be symbolic."""
         if self.axis is not None and (axis := operator.index(self.axis)) >= 0 and x != y:
             if (len(x), math.prod(x)) < (len(y), math.prod(y)):
                 x = ((1,) * axis + x + (1,) * len(y))[: len(y)]
@@ -158,7 +160,7 @@ def _second_derivative(fw: Framework, activation: str, t: Array) -> Array:
 _GATED = Fused("x * silu(y)")
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Swiglu(Op):
     name = "swiglu"
     broadcasts = False

@@ -10,7 +10,7 @@ from pullback._core import Shape
 from pullback._types import Array
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Linear(Op):
     unary = True
 
@@ -19,7 +19,7 @@ class Linear(Op):
         return False, False
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Tril(Linear):
     name = "tril"
     diagonal: int
@@ -42,12 +42,12 @@ class Tril(Linear):
         return getattr(fw.xp, self.name)(u, max(-limit, min(self.diagonal, limit)))
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Triu(Tril):
     name = "triu"
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Expand(Linear):
     """The canonical shape has -1 for every extent that is kept, so it suits a shard too."""
 
@@ -85,7 +85,7 @@ class Expand(Linear):
         return u  # Every tangent is broadcast to the result's shape.
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class ExpandAs(Expand):
     name = "expand_as"
 

@@ -23,7 +23,7 @@ from pullback._autodiff.terms import product, sum_to, total
 from pullback._types import Array
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Norm(Op):
     wide_result = True
     p: float
@@ -84,7 +84,7 @@ class Norm(Op):
         return self._transposed(fw, factor * (dt - weights * change), x, y, kept)
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Dist(Norm):
     name = "dist"
     axis: Extents
@@ -124,13 +124,13 @@ class Dist(Norm):
         return PNorm(self.p, self.axis, keepdim=True)
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class PNorm(Dist):
     name = "p_norm"
     unary = True
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Cdist(Norm):
     name = "cdist"
 
@@ -165,7 +165,7 @@ class Cdist(Norm):
         return PNorm(self.p, (rank - 1,), keepdim=True)
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Nearest(Cdist):
     name = "nearest"
     output_count = 2

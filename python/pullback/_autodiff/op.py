@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeAlias
 
-from pullback._core import Abstract, Shape, run_for_framework
+from pullback._core import Abstract, Shape, run_gradients, run_kernel
 from pullback._types import Array, DType
 
 Extents: TypeAlias = Any  # A tuple of integers, which may be symbolic. None for an absent y.
 Pair: TypeAlias = tuple[Array, Array]
 Flags: TypeAlias = Sequence[bool]
-Kernel: TypeAlias = tuple[str, tuple[Array, ...], dict[str, Any]]  # Name, inputs and attributes.
+# A name, inputs and attributes. XLA passes these by their keys, and ops.cpp reads them in order.
+Kernel: TypeAlias = tuple[str, tuple[Array, ...], dict[str, Any]]
 Labels: TypeAlias = tuple[int | None, ...]
 
 
@@ -28,9 +29,12 @@ class Framework:
     add_rows: Callable[[Array, Array, Extents], Array]  # Its transpose, into zeros of a shape.
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Op:
-    """An op and its attributes. The methods after `canonical` need the form that it returns."""
+    """An op and its attributes. The methods after `canonical` need the form that it returns.
+
+    It is never changed. Every call builds one, and `frozen` would make that twice as slow.
+    """
 
     name: ClassVar[str]
     unary: ClassVar[bool] = False
@@ -137,18 +141,14 @@ def with_stand_ins(x: Array, y: Array, shapes: Sequence[Extents]) -> Pair:
 
 def run_forward(op: Op, x: Array, y: Array, out: Any = None) -> Any:
     """The op's one output, or a tuple of them."""
-    name, inputs, attributes = op.forward(x, y)
-    return run_for_framework(name, *inputs, *attributes.values(), out)
+    return run_kernel(op.forward(x, y), out)
 
 
 def run_backward(
     op: Op, x: Array, y: Array, kept: Array, grad: Array, needs: Flags, out: Pair = (None, None)
 ) -> Pair:
-    name, inputs, attributes = op.backward(x, y, kept, grad)
-    if op.unary:
-        return run_for_framework(name, *inputs, *attributes.values(), out[0]), None
-    dx, dy = run_for_framework(name, *inputs, *attributes.values(), needs, out)
-    return dx, dy
+    kernel = op.backward(x, y, kept, grad)
+    return (run_kernel(kernel, out[0]), None) if op.unary else run_gradients(kernel, needs, out)
 
 
 def check(op: Op, x: Extents, y: Extents, dtype: DType) -> None:

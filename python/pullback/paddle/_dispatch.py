@@ -6,6 +6,7 @@ from typing import Any
 import paddle
 from paddle import Tensor
 
+from pullback._autodiff import check_operands
 from pullback._autodiff.op import Op, check, reshaped, shape_of
 from pullback.paddle._autograd import PADDLE
 
@@ -28,23 +29,18 @@ def apply(op: Op, x: Any, y: Any = None) -> Any:
     if not paddle.in_dynamic_mode():
         raise RuntimeError(f"{op.name}: pullback.paddle works only in Paddle's dynamic mode")
     operands = [x] if y is None else [x, y]
-    for value in operands:
-        if not isinstance(value, Tensor | Number):
-            raise TypeError(
-                f"{op.name}: an operand must be a tensor or a number, got {type(value).__name__}"
-            )
+    check_operands(op.name, operands, Tensor | Number)
     dtype = _promoted_dtype(operands)
     if paddle.is_autocast_enabled():
         dtype = _OWN_OPS[op.name](paddle.ones((1, 1), dtype)).dtype
     place = next((value.place for value in operands if isinstance(value, Tensor)), None)
-    x, y = (
-        PADDLE.cast(v, dtype)
-        if isinstance(v, Tensor)
-        else None
-        if v is None
-        else paddle.to_tensor(v, dtype, place)
-        for v in (x, y)
-    )
+
+    def convert(value: Any) -> Tensor:
+        if isinstance(value, Tensor):
+            return PADDLE.cast(value, dtype)
+        return paddle.to_tensor(value, dtype, place)
+
+    x, y = convert(x), None if y is None else convert(y)
     check(op, shape_of(x), shape_of(y), dtype)
     op, x_shape, y_shape = op.canonical(shape_of(x), shape_of(y))
     result, *indices = PADDLE.forward(op, reshaped(x, x_shape), reshaped(y, y_shape))

@@ -1,4 +1,4 @@
-"""The autograd Functions, each of which serves every op."""
+"""The autograd Functions for any transform or tracer. Each serves every op."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -6,36 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import Function, forward_ad
 
 from pullback._autodiff import OPS, terms
 from pullback._autodiff.batching import batch
-from pullback._autodiff.op import (
-    Flags,
-    Framework,
-    Op,
-    Pair,
-    as_sequence,
-    reshaped,
-    run_backward,
-    run_forward,
-    saved_values,
-    with_stand_ins,
-)
+from pullback._autodiff.op import Flags, Framework, Op, Pair, as_sequence, saved_values
 from pullback.torch._custom_ops import CUSTOM_OPS, call_backward, call_forward
-
-PLAIN_TYPES = (Tensor, torch.nn.Parameter)
-
-
-def is_intercepted() -> bool:
-    """Whether a transform or a tracer must see each op."""
-    return bool(
-        _are_functorch_transforms_active()
-        or _len_torch_dispatch_stack()
-        or forward_ad._current_level >= 0
-        or _is_tracing()
-    )
 
 
 @contextmanager
@@ -43,29 +19,6 @@ def _forward_mode(ctx: Any) -> Iterator[tuple[Any, ...]]:
     """Gives the saved values. Inside `jvp`, PyTorch would drop the tangents of outer levels."""
     with forward_ad._set_fwd_grad_enabled(True):
         yield tuple(t if t is None else forward_ad.unpack_dual(t).primal for t in ctx.saved_tensors)
-
-
-class Eager(Function):
-    """For plain tensors. With `setup_context`, a Function would cost twice as much."""
-
-    @staticmethod
-    def forward(ctx: Any, op: Op, x: Tensor, y: Tensor | None) -> Any:
-        outputs = run_forward(op, x, y)
-        ctx.call = op, x.shape, None if y is None else y.shape
-        ctx.save_for_backward(*saved_values(op, x, y, as_sequence(outputs)))
-        return outputs
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Any, ...]:
-        op, *shapes = ctx.call
-        x, y, kept = ctx.saved_tensors
-        needs = ctx.needs_input_grad[1:]
-        is_plain = type(grad) in PLAIN_TYPES and torch._C._has_storage(grad)
-        if is_plain and not torch.is_grad_enabled() and not is_intercepted():
-            return None, *run_backward(op, *with_stand_ins(x, y, shapes), kept, grad, needs)
-        op, x_shape, y_shape = op.canonical(*(s if s is None else tuple(s) for s in shapes))
-        gradients = _backward(op, reshaped(x, x_shape), reshaped(y, y_shape), kept, grad, needs)
-        return None, *map(reshaped, gradients, shapes)
 
 
 class Forward(Function):

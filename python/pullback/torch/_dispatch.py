@@ -7,14 +7,16 @@ from numbers import Number
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.compiler import is_compiling
 
-from pullback._autodiff import OPS
+from pullback._autodiff import OPS, check_operands
 from pullback._autodiff.linear import Expand
 from pullback._autodiff.norms import Norm
-from pullback._autodiff.op import Extents, Op, check, reshaped, run_forward, shape_of
-from pullback.torch._autograd import PLAIN_TYPES, Eager, Forward, is_intercepted
+from pullback._autodiff.op import Extents, Op, check, reshaped, shape_of
+from pullback._core import run_kernel
+from pullback.torch._autograd import Forward
+from pullback.torch._eager import PLAIN_TYPES, apply_eager, apply_eager_rounded, is_intercepted
 
 _OWN_OPS = {
     "p_norm": torch.linalg.vector_norm,
@@ -23,32 +25,30 @@ _OWN_OPS = {
     "nearest": lambda x: torch.cdist(x, x),
 }
 
-# Function.apply, without its checks for the transforms that `apply` has already ruled out.
-_apply_eager_function = super(torch.autograd.Function, Eager).apply
-
 
 def apply(name: str, x: Any, y: Any, *attributes: Any) -> Any:
     """A custom op costs several times as much as a small kernel, so plain tensors go round it."""
     if (
         is_compiling()
         or type(x) not in PLAIN_TYPES
-        or x.is_meta
-        or not (
-            y is None or (type(y) in PLAIN_TYPES and y.dtype is x.dtype and y.is_cpu is x.is_cpu)
-        )
+        or not (y is None or type(y) in PLAIN_TYPES)
         or is_intercepted()
     ):
         return _apply_generally(name, x, y, *attributes)
     op = OPS[name](*attributes)
+    a, b, rounds = x, y, False
     if isinstance(op, Norm) and x.itemsize == 2:
-        return _in_result_dtype(_apply_eagerly, op, x, y)
-    return _apply_eagerly(op, x, y)
-
-
-def _apply_eagerly(op: Op, x: Tensor, y: Tensor | None) -> Any:
-    if (x.requires_grad or (y is not None and y.requires_grad)) and torch.is_grad_enabled():
-        return _apply_eager_function(op, x, y)
-    return run_forward(op, x, y)
+        a, b, rounds = _for_16_bit_norm(op, x, y)
+    try:
+        if (x.requires_grad or (y is not None and y.requires_grad)) and is_grad_enabled():
+            return (apply_eager_rounded if rounds else apply_eager)(a, b, op)
+        outputs = run_kernel(op.forward(a, b), None)
+        return outputs.to(dtype=x.dtype) if rounds else outputs
+    except (TypeError, ValueError):
+        # The kernel looks at dtypes and devices anyway, so they are asked for only if it objects.
+        if not x.is_meta and (y is None or (y.dtype is x.dtype and y.is_cpu is x.is_cpu)):
+            raise
+    return _apply_generally(name, x, y, *attributes)
 
 
 @torch.compiler.allow_in_graph
@@ -66,19 +66,17 @@ def _apply_generally(name: str, x: Any, y: Any, *attributes: Any) -> Any:
 
         attributes = tuple(vars(op).values())
         return on_shards(op, x, y, lambda x, y: apply(op.name, x, y, *attributes))
+    rounds = False
     if isinstance(op, Norm) and x.itemsize == 2:
-        return _in_result_dtype(Forward.apply, op, x, y)
-    return Forward.apply(op, x, y)
+        x, y, rounds = _for_16_bit_norm(op, x, y)
+    outputs = Forward.apply(op, x, y)
+    return outputs.to(x.dtype) if rounds else outputs
 
 
 def _promoted(op: Op, x: Any, y: Any) -> tuple[Tensor, Tensor | None]:
     """Tensors of one dtype and device, by PyTorch's rules for numbers and 0-d tensors."""
     operands = [x] if y is None else [x, y]
-    for value in operands:
-        if not isinstance(value, Tensor | Number | torch.SymInt | torch.SymFloat):
-            raise TypeError(
-                f"{op.name}: an operand must be a tensor or a number, got {type(value).__name__}"
-            )
+    check_operands(op.name, operands, Tensor | Number | torch.SymInt | torch.SymFloat)
     dtype = torch.result_type(x, operands[-1])
     tensors = [value for value in operands if isinstance(value, Tensor)]
     device = next((t.device for t in tensors if not t.is_cpu), torch.device("cpu"))
@@ -109,11 +107,12 @@ def _autocast_widens(name: str, device: str, dtype: torch.dtype) -> bool:
     return bool(_OWN_OPS[name](probe).dtype != dtype)
 
 
-def _in_result_dtype(run: Any, op: Op, x: Tensor, y: Any) -> Any:
-    """For the norm of 16-bit inputs, which is float32 until here."""
-    device = x.device.type
+def _for_16_bit_norm(op: Op, x: Tensor, y: Any) -> tuple[Tensor, Any, bool]:
+    """The operands to use, and whether the kernel's float32 result is to be rounded to theirs."""
+    device = "cpu" if x.is_cpu else x.device.type  # Building a device object is slow.
     autocasts = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
-    widens = autocasts and _autocast_widens(op.name, device, x.dtype)
-    if not op.wide_result:
-        return run(op, x.float(), y.float()) if widens else run(op, x, y)
-    return run(op, x, y) if widens else run(op, x, y).to(x.dtype)
+    if not (autocasts and _autocast_widens(op.name, device, x.dtype)):
+        return x, y, op.wide_result
+    if op.wide_result:
+        return x, y, False
+    return x.float(), y.float() if y.dtype is x.dtype else y, False

@@ -25,12 +25,14 @@ def fused_elemwise_activation(
 ) -> Tensor:
     """A formula such as "gelu_tanh(x + y)" or "x * sigmoid(y)", in one pass."""
     op = "fused_elemwise_activation"
-    return apply(op, x, y, functors, either(op, None, axis=axis, dim=dim), scale)
+    if dim is not None:
+        axis = either(op, None, axis=axis, dim=dim)
+    return apply(op, x, y, functors, axis, scale)
 
 
-def _axes(op: str, axis: Axes, dim: Axes, *inputs: object) -> object:
-    given = either(op, None, axis=axis, dim=dim)
-    if given is None or any(getattr(value, "ndim", 0) for value in inputs):
+def _axes(op: str, axis: Axes, dim: Axes, x: object, y: object = None) -> object:
+    given = dim if axis is None else axis if dim is None else either(op, None, axis=axis, dim=dim)
+    if given is None or getattr(x, "ndim", 0) > 0 or getattr(y, "ndim", 0) > 0:
         return given
     return () if given in (0, -1, (0,), (-1,), [0], [-1]) else given
 

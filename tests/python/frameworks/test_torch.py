@@ -169,6 +169,27 @@ def test_dtypes_promote(y):
     assert_close(actual, result_and_gradients(lambda x: torch.relu(y * x).sum(), [x], None))
 
 
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize("function", [pt.dist, pt.cdist, lambda x, y: pt.nearest(x, y)[0]])
+def test_a_16_bit_operand_of_a_norm_promotes(function, autocast):
+    x, y = torch.randn(3, 2).bfloat16(), torch.randn(3, 2, dtype=torch.float64)
+    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+        assert_close(function(x, y), function(x.double(), y), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("p", [1, 2, 3])
+def test_a_16_bit_norm_is_one_node_and_has_second_derivatives(p):
+    def second_derivative(norm, x):
+        (first,) = torch.autograd.grad(norm, x, create_graph=True)
+        return torch.autograd.grad((first * x.detach().flip(0)).sum() + x.sum(), x)[0]
+
+    x = torch.tensor([3.0, -4.0, 1.0], dtype=torch.bfloat16, requires_grad=True)
+    norm = pt.p_norm(x, p)
+    assert norm.grad_fn.next_functions[0][0].variable is x
+    wide = x.detach().double().requires_grad_()
+    assert_close(second_derivative(norm, x), second_derivative(wide.norm(p), wide).bfloat16())
+
+
 def test_channels_last_is_kept():
     x = torch.randn(2, 3, 4, 5).to(memory_format=torch.channels_last).requires_grad_()
     bias = torch.randn(3, requires_grad=True)

@@ -1,15 +1,14 @@
-#include "call.h"
+#include "invocation.h"
 
 #include <string>
-#include <tuple>
 
 #include "numpy.h"
 
 namespace pullback::python {
 namespace {
 
-constexpr std::array<std::string_view, Call::kMaxOutputs> kOutputNames{"out[0]", "out[1]",
-                                                                       "out[2]"};
+constexpr std::array<std::string_view, Invocation::kMaxOutputs> kOutputNames{"out[0]", "out[1]",
+                                                                             "out[2]"};
 
 /// The dtype that NumPy would give a Python number, or nothing for another object.
 std::optional<DType> number_dtype(nb::handle value) {
@@ -20,19 +19,16 @@ std::optional<DType> number_dtype(nb::handle value) {
   return std::nullopt;
 }
 
-bool is_tuple_or_list(nb::handle value) {
-  return PyTuple_Check(value.ptr()) || PyList_Check(value.ptr());
-}
-
 }  // namespace
 
-Argument Call::next(std::string_view name) {
-  PyObject* value = PyTuple_GetItem(arguments_.ptr(), position_++);
-  if (value == nullptr) throw nb::python_error();
-  return {op_, name, value};
+Argument Invocation::next(std::string_view name) {
+  if (arguments_.empty()) Argument{op_, name, {}}.refuse(ErrorCode::InvalidType, "is missing");
+  const Argument argument{op_, name, arguments_.front()};
+  arguments_ = arguments_.subspan(1);
+  return argument;
 }
 
-Tensor Call::view(const Library& library, const Argument& array, nb::object& converted) {
+Tensor Invocation::view(const Library& library, const Argument& array, nb::object& converted) {
   if (const char* framework = caller_ == Caller::User ? library.tracker(array.value) : nullptr) {
     array.refuse(ErrorCode::InvalidType,
                  "requires grad or is being traced, which this function would lose; use pullback." +
@@ -44,7 +40,7 @@ Tensor Call::view(const Library& library, const Argument& array, nb::object& con
   return library.view(array.with(converted), queue_).value();
 }
 
-void Call::note_array(const Library& library, nb::handle value, const Tensor& tensor) {
+void Invocation::note_array(const Library& library, nb::handle value, const Tensor& tensor) {
   if (first_.library == nullptr) first_ = {&library, value};
   if (first_with_data_.library == nullptr && tensor.has_values()) {
     first_with_data_ = {&library, value};
@@ -52,7 +48,7 @@ void Call::note_array(const Library& library, nb::handle value, const Tensor& te
   }
 }
 
-const Tensor& Call::input(const Argument& argument) {
+const Tensor& Invocation::input(const Argument& argument) {
   const Library* library = library_of(argument.value);
   if (library == nullptr && nb::isinstance<Shape>(argument.value)) return shape_input(argument);
   if (argument.value.is_none()) argument.refuse_type("an array");
@@ -68,11 +64,11 @@ const Tensor& Call::input(const Argument& argument) {
   return input.tensor;
 }
 
-const Tensor& Call::optional_input(const Argument& argument) {
+const Tensor& Invocation::optional_input(const Argument& argument) {
   return argument.value.is_none() ? inputs_.at(input_count_++).tensor : input(argument);
 }
 
-const Tensor& Call::shape_input(const Argument& argument) {
+const Tensor& Invocation::shape_input(const Argument& argument) {
   const nb::handle value = argument.value;
   if (value.is_none()) argument.refuse_type("an array or a pullback.Shape");
   const Library* library = library_of(value);
@@ -92,7 +88,20 @@ const Tensor& Call::shape_input(const Argument& argument) {
   return tensor;
 }
 
-Tensor* Call::want(std::size_t index, const Argument& out) {
+/// The kernel sees only the copy of a converted output, so it cannot tell what the array overlaps.
+void Invocation::check_converted(const Output& output, const Argument& out) const {
+  if (output.converted && repeats_elements(output.array)) {
+    out.refuse(ErrorCode::InvalidArgument, "must not overlap itself, got a stride of 0");
+  }
+  for (const Output* other = outputs_.data(); other != &output; ++other) {
+    if (other->array && (other->converted || output.converted) &&
+        share_memory(other->array, output.array)) {
+      out.refuse(ErrorCode::InvalidArgument, "must not overlap another output");
+    }
+  }
+}
+
+Tensor* Invocation::want(std::size_t index, const Argument& out) {
   Output& output = outputs_.at(index);
   output.wanted = true;
   if (out.value.is_none()) return &output.tensor;
@@ -104,13 +113,14 @@ Tensor* Call::want(std::size_t index, const Argument& out) {
   }
   output.array = nb::borrow(out.value);
   output.tensor = view(*output.supplier, out, output.converted);
+  check_converted(output, out);
   note_array(*output.supplier, out.value, output.tensor);
   return &output.tensor;
 }
 
-Tensor* Call::output() { return want(0, next("out")); }
+Tensor* Invocation::output() { return want(0, next("out")); }
 
-Call::Outputs Call::read_outputs(std::span<const bool> wanted) {
+Invocation::Outputs Invocation::read_outputs(std::span<const bool> wanted) {
   const Argument out = next("out");
   tuple_size_ = wanted.size();
   if (!out.value.is_none()) {
@@ -131,7 +141,7 @@ Call::Outputs Call::read_outputs(std::span<const bool> wanted) {
   return result;
 }
 
-Call::Outputs Call::gradients(std::size_t most, std::size_t possible) {
+Invocation::Outputs Invocation::gradients(std::size_t most, std::size_t possible) {
   const Argument needs = next("needs");
   if (!is_tuple_or_list(needs.value)) needs.refuse_type("a tuple of flags");
   const std::size_t count = nb::len(needs.value);
@@ -147,7 +157,7 @@ Call::Outputs Call::gradients(std::size_t most, std::size_t possible) {
   return read_outputs(std::span(wanted).first(count));
 }
 
-Context Call::context() const {
+Context Invocation::context() const {
   if (device_.backend == Backend::Abstract) return Context::abstract();
   const Library* lender = first_with_data_.library;
   if (device_.backend == Backend::Cuda) {
@@ -155,11 +165,12 @@ Context Call::context() const {
     const std::shared_ptr<Allocator> allocator = lender->allocator(device_);
     return allocator ? ctx.with_allocator(allocator) : ctx;
   }
-  const bool lends = caller_ == Caller::Framework && lender != nullptr && lender->threads();
-  return lends ? Context::cpu().with_parallel_for(lender->threads()) : Context::cpu();
+  const bool may_lend = caller_ == Caller::Framework && lender != nullptr;
+  auto threads = may_lend ? lender->threads() : nullptr;
+  return threads ? Context::cpu().with_parallel_for(std::move(threads)) : Context::cpu();
 }
 
-void Call::fill_numbers(const Context& ctx) {
+void Invocation::fill_numbers(const Context& ctx) {
   const std::span inputs = std::span(inputs_).first(input_count_);
   std::optional<DType> dtype;
   for (const Input& input : inputs) {
@@ -183,20 +194,20 @@ void Call::fill_numbers(const Context& ctx) {
 }
 
 /// Returns whether the library made all that the caller did not supply.
-bool Call::allocate_outputs(const Library& library,
-                            const std::function<void(const Context&)>& kernel) {
+bool Invocation::allocate_outputs(const Library& library,
+                                  const std::function<void(const Context&)>& kernel) {
   const auto is_missing = [](const Output& output) { return output.wanted && !output.array; };
   if (std::ranges::none_of(outputs_, is_missing)) return true;
   kernel(Context::abstract());
   for (Output& output : outputs_) {
     if (!is_missing(output)) continue;
-    std::tie(output.array, output.tensor) =
-        library.empty({op_, "the result", {}}, output.tensor, device_, queue_);
+    output.array = library.empty({op_, "the result", {}}, output.tensor, device_);
+    if (!output.array) output.tensor = {};
   }
   return std::ranges::none_of(outputs_, is_missing);
 }
 
-nb::object Call::finish(Output& output, const Array& sibling) {
+nb::object Invocation::finish(Output& output, const Array& sibling) {
   if (!output.wanted) return nb::none();
   if (!output.array) return sibling.library->wrap(output.tensor, sibling.value, queue_);
   if (output.converted) output.array[nb::ellipsis()] = output.converted;
@@ -204,7 +215,7 @@ nb::object Call::finish(Output& output, const Array& sibling) {
   return output.array;
 }
 
-nb::object Call::run(const std::function<void(const Context&)>& kernel) {
+nb::object Invocation::run(const std::function<void(const Context&)>& kernel) {
   // The library of an array that gave only its shape may not reach another device.
   Array sibling = device_.backend == Backend::Cpu ? first_ : first_with_data_;
   if (sibling.library == nullptr) sibling.library = &numpy_library();
@@ -222,10 +233,7 @@ nb::object Call::run(const std::function<void(const Context&)>& kernel) {
   if (tuple_size_ == 0) {
     result = finish(outputs_[0], sibling);
   } else {
-    nb::list items;
-    for (Output& output : std::span(outputs_).first(tuple_size_))
-      items.append(finish(output, sibling));
-    result = nb::tuple(items);
+    result = tuple_of(tuple_size_, [&](std::size_t i) { return finish(outputs_[i], sibling); });
   }
   if (queue_.must_drain) {
     const nb::gil_scoped_release unlocked;

@@ -19,14 +19,16 @@ enum class Caller : std::uint8_t {
   Framework,
 };
 
+using Objects = std::span<PyObject* const>;
+
 /// Each method that takes a name reads the next argument. The tensors that they return are
 /// complete only inside `run`, since a Python number's dtype may come from a later argument.
-class Call {
+class Invocation {
  public:
   static constexpr std::size_t kMaxOutputs = 3;
   using Outputs = std::array<Tensor*, kMaxOutputs>;
 
-  Call(std::string_view op, Caller caller, nb::handle arguments)
+  Invocation(std::string_view op, Caller caller, Objects arguments)
       : op_(op), caller_(caller), arguments_(arguments) {}
 
   Argument next(std::string_view name);
@@ -68,6 +70,7 @@ class Call {
 
   Tensor view(const Library& library, const Argument& array, nb::object& converted);
   void note_array(const Library& library, nb::handle value, const Tensor& tensor);
+  void check_converted(const Output& output, const Argument& out) const;
   Tensor* want(std::size_t index, const Argument& out);
   Outputs read_outputs(std::span<const bool> wanted);
   Context context() const;
@@ -77,8 +80,7 @@ class Call {
 
   std::string_view op_;
   Caller caller_;
-  nb::handle arguments_;
-  Py_ssize_t position_ = 0;
+  Objects arguments_;  ///< Those that are still to be read.
 
   std::array<Input, 5> inputs_;
   std::size_t input_count_ = 0;
