@@ -39,8 +39,16 @@ def parse_options() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("filter", nargs="?", default="", help="a regular expression, such as 'tril/large/float32'")
-    add("--suite", action="append", choices=[*SUITES, "all"], metavar="NAME", help="may be repeated")
-    add("--default-heap", dest="suite", action="append_const", const="default-heap", help="that suite")
+    add(
+        "--suite", action="append", choices=[*SUITES, "all"], metavar="NAME", help="may be repeated"
+    )
+    add(
+        "--default-heap",
+        dest="suite",
+        action="append_const",
+        const="default-heap",
+        help="that suite",
+    )
     add("--rounds", type=int, default=7, help="blocks for each rival (default: 7)")
     add("--no-peers", action="store_true", help="time only pullback and the copy")
     add("--out", type=Path, metavar="FOLDER", help="keep the results there, a part of a suite too")

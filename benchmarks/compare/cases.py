@@ -102,7 +102,9 @@ class Case:
     def lengthened(self, factor: int) -> Self:
         """With a longer first axis of the broadcast shape, in each operand that has it."""
         rank = max(map(len, self.shapes))
-        shapes = [(s[0] * factor, *s[1:]) if len(s) == rank and s[0] > 1 else s for s in self.shapes]
+        shapes = [
+            (s[0] * factor, *s[1:]) if len(s) == rank and s[0] > 1 else s for s in self.shapes
+        ]
         return replace(self, shapes=tuple(shapes))
 
 

@@ -42,6 +42,6 @@ def error_at(probe: Probe, output: Array) -> float:
 
 
 def asked_of_peers(case: Case, probes: list[Probe]) -> list[Probe]:
-    """Rounding to 16 bits makes ties, and a tie moves a whole gradient. So only the result counts."""
+    """Rounding to 16 bits makes ties, and a tie moves a whole gradient: only the result counts."""
     selects = case.op == "nearest" or math.isinf(case.p)
     return probes[:1] if selects and case.element.itemsize == 2 else probes

@@ -91,7 +91,7 @@ def _mebibytes(worker: Worker, name: str) -> float:
 
 
 def _enter_variants(worker: Worker, variants: dict[str, Case]) -> dict[str, Entrant]:
-    entrants = {key: Entrant(worker, *worker.enter(case, key)) for key, case in variants.items()}
+    entrants = {key: Entrant(worker, worker.enter(case, key)[0]) for key, case in variants.items()}
     for entrant in entrants.values():
         worker.ask(stage.warm_up, entrant.name)
     return entrants

@@ -12,7 +12,7 @@ from .tensors import torch_rivals
 if not pick_vec_isa():
     raise RuntimeError("torch.compile cannot build vectorised code here, so it is not at its best")
 
-VERSION = f"{torch.__version__}, {pick_vec_isa()}"
+VERSION = f"{torch.__version__} ({pick_vec_isa()})"
 
 config.compile_threads = 1  # A pool of compilers would start up during someone's turn.
 

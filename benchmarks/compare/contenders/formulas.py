@@ -13,7 +13,7 @@ Function = Callable[..., Any]
 def fused(case: Case, activations: Mapping[str, Function]) -> Function:
     name, binary_name, is_outer = case.functors
     scale = case.attrs.get("scale", 1.0)
-    activation = (lambda v: v * scale) if name == "scale" else activations[name]
+    activation: Function = (lambda v: v * scale) if name == "scale" else activations[name]
     binary = getattr(operator, binary_name)
     if is_outer:
         return lambda x, y: activation(binary(x, y))

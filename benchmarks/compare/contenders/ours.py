@@ -9,7 +9,7 @@ from ..cases import Case
 from . import Rival
 from .tensors import Forward, torch_rivals
 
-VERSION = f"{pullback.__version__}, {pullback.instruction_set()}"
+VERSION = f"{pullback.__version__} ({pullback.instruction_set()})"
 
 
 def forward_of(case: Case) -> Forward:

@@ -40,7 +40,9 @@ def with_backward(forward: Forward, leaves: Sequence[Tensor], grad: Tensor | Non
 def torch_rivals(
     case: Case, spellings: dict[str, Forward], dtype: torch.dtype | None = None
 ) -> dict[str, Rival]:
-    leaves = [_to_tensor(a, dtype).requires_grad_(case.uses_autograd) for a in inputs.operands(case)]
+    leaves = [
+        _to_tensor(a, dtype).requires_grad_(case.uses_autograd) for a in inputs.operands(case)
+    ]
     if not case.uses_autograd:
 
         def alone(forward: Forward) -> Rival:

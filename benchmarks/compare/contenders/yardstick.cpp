@@ -13,7 +13,8 @@ void copy_destroy(const Copy* copy) { delete copy; }
 
 void copy_measure(const Copy* copy, bool streaming, int repeats, double* seconds) {
   std::vector<double> measured;
-  copy->measure(streaming ? Copy::Method::StreamingStores : Copy::Method::Memcpy, repeats, measured);
+  copy->measure(streaming ? Copy::Method::StreamingStores : Copy::Method::Memcpy, repeats,
+                measured);
   std::ranges::copy(measured, seconds);
 }
 }

@@ -1,0 +1,194 @@
+"""The docs' tables and figures, as Markdown. `SECTIONS` maps a marker's name to its text."""
+
+import textwrap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+
+from .results import Results, Row, best_peer, copy_share, gain, geometric_mean
+from .workers import COPY, OURS, PEERS
+
+Suites = Mapping[str, Results]
+
+RACES = {
+    "workloads": "main workloads, warm heap",
+    "default-heap": "main workloads, default heap",
+    "other-shapes": "other shapes, warm heap",
+}
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [f"| {' | '.join(cells)} |" for cells in (header, *rows)]
+    lines.insert(1, "|---" * len(header) + "|")
+    return "\n".join(lines)
+
+
+def _figure(value: float) -> str:
+    """Three digits, and never an exponent."""
+    return f"{float(f'{value:.3g}'):g}" if value < 1000 else f"{value:.0f}"
+
+
+def _ratio(value: float | None) -> str:
+    return "" if value is None else f"{value:.2f}"
+
+
+def _label(name: str) -> str:
+    return name.replace("*", r"\*").replace("/", ", ")
+
+
+def _cell(row: Row, rival: str, unit: str = "ms", factor: float = 1) -> str:
+    cell = row[rival]
+    if unit not in cell:
+        return str(cell["left out"])
+    spread = f" ±{cell['spread']:.0%}" if cell.get("spread") is not None else ""
+    return _figure(cell[unit] * factor) + spread + (" (scalar)" if "remark" in cell else "")
+
+
+def _mean_gain(results: Results, *parts: str) -> float | None:
+    """Over the timings whose names have all these parts."""
+    chosen = (row for name, row in results.rows.items() if set(parts) <= set(name.split("/")))
+    return geometric_mean(map(gain, chosen))
+
+
+def _by_gain(results: Results) -> list[tuple[float, str]]:
+    return sorted((times, name) for name, row in results.rows.items() if (times := gain(row)))
+
+
+def setup(suites: Suites) -> str:
+    about = suites["workloads"].setup
+    versions = ", ".join(f"{name} {about['versions'][name]}" for name in (OURS, *PEERS))
+    return f"{about['processor']}, {about['threads']} threads. {versions}."
+
+
+def headline(suites: Suites) -> str:
+    main, default, other = (suites[name] for name in RACES)
+    gains = _by_gain(main)
+    return textwrap.fill(
+        f"Beside the fastest of PyTorch, torch.compile, JAX and Paddle in each of {len(gains)} "
+        f"timings, pullback is **{_mean_gain(main):.1f} times as fast** in geometric mean, and "
+        f"from {gains[0][0]:.1f} to {gains[-1][0]:.1f} times. That is with a heap that spares "
+        f"everyone page faults. With glibc's default heap the mean is {_mean_gain(default):.1f}, "
+        f"and over {len(_by_gain(other))} timings of awkward shapes it is {_mean_gain(other):.1f}.",
+        width=100,
+    )
+
+
+def means(suites: Suites) -> str:
+    groups = [(size, dtype) for size in ("small", "large") for dtype in ("float32", "bfloat16")]
+
+    def cells(name: str) -> list[str]:
+        results = suites[name]
+        gains = _by_gain(results)
+        parts = [_ratio(_mean_gain(results, *group)) for group in groups]
+        whole = f"**{_ratio(_mean_gain(results))}**"
+        return [RACES[name], str(len(gains)), whole, *parts, _ratio(gains[0][0])]
+
+    header = ["suite", "timings", "all", *map(" ".join, groups), "lowest"]
+    return _table(header, map(cells, RACES))
+
+
+def least_gain(suites: Suites) -> str:
+    def cells(suite: str, name: str) -> list[str]:
+        row = suites[suite].rows[name]
+        peer = best_peer(row) or ""
+        return [_label(name), _cell(row, OURS), peer, _cell(row, peer), *_ratios(row)]
+
+    header = ["timing", "pullback, ms", "fastest peer", "its ms", "times as fast", "share of copy"]
+    lists = ("workloads", "other-shapes")
+    return _table(header, [cells(s, name) for s in lists for _, name in _by_gain(suites[s])[:5]])
+
+
+def _ratios(row: Row) -> list[str]:
+    return [f"**{_ratio(gain(row))}**", _ratio(copy_share(row))]
+
+
+def timings(suite: str, suites: Suites) -> str:
+    rivals = (OURS, *PEERS, COPY)
+    return _table(
+        ["timing, ms", *rivals, "times as fast", "share of copy"],
+        (
+            [_label(name), *(_cell(row, rival) for rival in rivals), *_ratios(row)]
+            for name, row in suites[suite].rows.items()
+        ),
+    )
+
+
+def tiny(suites: Suites) -> str:
+    def cells(name: str, row: Row) -> list[str]:
+        times = [_cell(row, rival, factor=1000) for rival in (OURS, "PyTorch")]
+        return [_label(name), *times, _ratio(row[OURS]["ms"] / row["PyTorch"]["ms"])]
+
+    header = ["call", "pullback, µs", "PyTorch, µs", "pullback's cost over PyTorch's"]
+    return _table(header, (cells(*item) for item in suites["tiny"].rows.items()))
+
+
+def pairwise(suites: Suites) -> str:
+    return _table(
+        ["job, with each input's shape", "pullback, ms", "rival", "its ms", "times as fast"],
+        (
+            [
+                _label(name.removesuffix("/float32")),
+                _cell(row, OURS),
+                rival,
+                _cell(row, rival),
+                _figure(row[rival]["ms"] / row[OURS]["ms"]),
+            ]
+            for name, row in suites["pairwise"].rows.items()
+            for rival in row
+            if rival != OURS
+        ),
+    )
+
+
+def _workload(name: str) -> str:
+    return _label(name.split("/")[0])
+
+
+def memory(suites: Suites) -> str:
+    rivals = (OURS, *PEERS)
+    return _table(
+        ["workload, MiB", *rivals],
+        (
+            [_workload(name), *(_cell(row, rival, "MiB") for rival in rivals)]
+            for name, row in suites["memory"].rows.items()
+        ),
+    )
+
+
+def tenfold(suites: Suites) -> str:
+    def cells(suite: str, name: str, unit: str) -> list[str]:
+        row = suites[suite].rows[name]
+        large, longer = row["large"][unit], row["tenfold"][unit]
+        growth = f"**{longer / large:.1f}**" if large else ""
+        return [_cell(row, "large", unit), _cell(row, "tenfold", unit), growth]
+
+    return _table(
+        ["workload", "ms", "tenfold, ms", "growth", "MiB", "tenfold, MiB", "growth"],
+        (
+            [_workload(n), *cells("tenfold-time", n, "ms"), *cells("tenfold-memory", n, "MiB")]
+            for n in suites["tenfold-time"].rows
+        ),
+    )
+
+
+def values(suites: Suites) -> str:
+    kinds = ("subnormal", "saturated")
+    costs: dict[str, list[str]] = {}
+    for name, row in suites["values"].rows.items():
+        ratios = (_ratio(row[kind]["ms"] / row["normal"]["ms"]) for kind in kinds)
+        costs.setdefault(_workload(name), []).extend(ratios)
+    columns = [f"{dtype}, {kind}" for dtype in ("float32", "bfloat16") for kind in kinds]
+    return _table(["workload", *columns], ([name, *cells] for name, cells in costs.items()))
+
+
+SECTIONS: dict[str, Callable[[Suites], str]] = {
+    "setup": setup,
+    "headline": headline,
+    "means": means,
+    "least-gain": least_gain,
+    "tiny": tiny,
+    "pairwise": pairwise,
+    "memory": memory,
+    "tenfold": tenfold,
+    "values": values,
+    **{suite: partial(timings, suite) for suite in RACES},
+}
