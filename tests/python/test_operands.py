@@ -5,7 +5,7 @@ import pytest
 
 import pullback
 from calls import assert_same_bits
-from forms import READABLE, WRITABLE, Foreign, Legacy, read_only, read_only_file
+from forms import READABLE, WRITABLE, Foreign, Legacy, read_only, read_only_file, unaligned
 from operands import as_out, invocations
 
 CALLS = invocations("float32")
@@ -72,6 +72,7 @@ UNREADABLE = {
     "records": (lambda array: array.view([("field", array.dtype)]), TypeError, "field"),
     "generator": (lambda array: (value for value in array.flat), TypeError, "object"),
     "ragged": (lambda array: [[1], [1, 2]], ValueError, "inhomogeneous"),
+    "unaligned DLPack": (lambda array: Foreign(unaligned(array)), ValueError, "align"),
 }
 
 
@@ -111,3 +112,15 @@ def test_in_place_in_any_form(form):
     call = CALLS["swiglu_grad"]
     x, y = form(call.arrays["x"]), form(call.arrays["y"])
     call.assert_clean(call(x=x, y=y, out=(x, y)), call())
+
+
+@pytest.mark.parametrize("form", WRITABLE, ids=lambda form: form.__name__)
+def test_outputs_that_overlap_are_refused_in_any_form(form):
+    call = CALLS["swiglu_grad"]
+    out = form(np.zeros_like(call.arrays["x"]))
+    with pytest.raises(ValueError, match="overlap"):
+        call(out=(out, out))
+    repeated = np.lib.stride_tricks.as_strided(out, strides=(0, out.strides[1]))
+    with pytest.raises(ValueError, match="overlap"):
+        call(out=(repeated, None))
+    assert not out.any()

@@ -33,6 +33,16 @@ def test_in_place():
     assert_same_bits([x, y], expected)
 
 
+@pytest.mark.parametrize("p", [1, 2, 1.5, np.inf, -np.inf])
+@pytest.mark.parametrize(("gradient", "operand"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_one_gradient_in_place_among_ties(gradient, operand, p):
+    """Ties take a second look at the inputs, which must come before they are overwritten."""
+    inputs = [np.float32([4, -2, 2, 0, 3]), np.ones(5, "float32")]
+    exact = reference.dist(*inputs, np.float32(6), p)
+    out = tuple(inputs[operand] if i == gradient else None for i in range(2))
+    reference.check_all(exact[1:], pullback.dist_grad(*inputs, 6, p, out=out), "float32")
+
+
 def test_two_halves_of_one_buffer():
     packed, grad = randoms((4, 12), (4, 6))
     both = np.empty_like(packed)
