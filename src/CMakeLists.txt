@@ -52,6 +52,9 @@ foreach(target IN LISTS PULLBACK_TARGETS)
   # GCC needs leave to keep a struct of a dozen vectors in registers.
   target_compile_options(pullback_${target} PRIVATE -O2 -fno-strict-aliasing -Wno-psabi
     $<$<CXX_COMPILER_ID:GNU>:--param=sra-max-scalarization-size-Ospeed=4096>)
+  # Tables of loops are instantiated in files of their own, which hold no function.
+  target_compile_options(pullback_${target} PRIVATE
+    "$<$<CXX_COMPILER_ID:Clang>:-Wno-undefined-var-template;-Wno-pragma-clang-attribute>")
 
   string(TOUPPER ${target} upper)
   target_compile_definitions(pullback_host PRIVATE PULLBACK_HAS_${upper})
