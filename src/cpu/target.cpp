@@ -1,5 +1,6 @@
 #include "cpu/target.h"
 
+#include <atomic>
 #include <vector>
 
 #include "core/message.h"

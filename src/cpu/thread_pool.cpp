@@ -7,6 +7,7 @@
 #include <chrono>
 #include <exception>
 #include <thread>
+#include <utility>
 
 #include "core/message.h"
 
@@ -40,7 +41,9 @@ class Pool {
     // The cores are taken, so a second caller loses nothing by working alone.
     if (busy_.exchange(true)) return task(0);
     grow(count - 1);
+    ++call_;
     task_ = &task;
+    all_called_ = size_ == count - 1;
     finished_ = 0;
     tickets_ = count - 1;
     tickets_.notify_all();
@@ -57,18 +60,20 @@ class Pool {
  private:
   void grow(int size) {
     try {
-      for (; size_ < size; ++size_) std::thread([this] { serve(); }).detach();
+      for (; size_ < size; ++size_) std::thread(&Pool::serve, this, size_ + 1).detach();
     } catch (const std::exception&) {
       return;  // Fewer threads give the same result.
     }
   }
 
-  [[noreturn]] void serve() {
+  [[noreturn]] void serve(int own_task) {
+    std::uint64_t served = 0;
     while (true) {
       wait_while(tickets_, 0);
       int ticket = tickets_;
       if (ticket == 0 || !tickets_.compare_exchange_strong(ticket, ticket - 1)) continue;
-      (*task_)(ticket);
+      // When all are called on, each keeps its task, and with it the memory in its cache.
+      if (std::exchange(served, call_) != call_) (*task_)(all_called_ ? own_task : ticket);
       ++finished_;
       finished_.notify_one();
     }
@@ -76,7 +81,9 @@ class Pool {
 
   std::atomic<bool> busy_ = false;
   int size_ = 0;
+  std::uint64_t call_ = 0;
   const ParallelFor::Task* task_ = nullptr;
+  bool all_called_ = false;
   std::atomic<int> tickets_ = 0;
   std::atomic<int> finished_ = 0;
 };
