@@ -43,10 +43,10 @@ class Mover {
     std::int64_t end;
   };
 
-  Window window(const Odometer& tile, std::int64_t row, std::int64_t columns) const {
+  /// `room` is how far the first element of a tile is inside the band.
+  Window window(std::int64_t room, std::int64_t row, std::int64_t columns) const {
     if (!band_) return {0, columns * size_};
-    const std::int64_t room =
-        band_->limit - tile.offset(levels_.grid_strides) - row * levels_.first.row_stride;
+    room -= row * levels_.first.row_stride;
     const auto at = [&](std::int64_t column) {
       return std::clamp<std::int64_t>(column, 0, columns) * size_;
     };
@@ -74,13 +74,14 @@ class Mover {
     const std::int64_t bytes = columns * size_;
     const Patch to = to_.at(tile);
     Patch from = from_.at(tile);
+    const std::int64_t room = band_ ? band_->limit - tile.offset(levels_.grid_strides) : 0;
 
     // Rows of a cache line or more go straight to their place.
     const bool by_rows = to.column_stride == size_ && bytes >= 64;
     if (band_ && !by_rows) {
       target_.gather(from, rows, columns, masked.data());
       for (std::int64_t row = 0; row < rows; ++row) {
-        zero_outside(window(tile, row, columns), masked.data() + row * bytes, bytes);
+        zero_outside(window(room, row, columns), masked.data() + row * bytes, bytes);
       }
       from = {masked.data(), bytes};
     } else if (from.column_stride != size_ || (!by_rows && from.row_stride != bytes)) {
@@ -92,7 +93,7 @@ class Mover {
     } else if (by_rows) {
       for (std::int64_t row = 0; row < rows; ++row) {
         write_row(from.data + row * from.row_stride, to.data + row * to.row_stride, bytes,
-                  window(tile, row, columns));
+                  window(room, row, columns));
       }
     } else if (from.data != to.data) {
       target_.scatter(from.data, from.row_stride, rows, columns, to);

@@ -1,5 +1,6 @@
 #include "cpu/staging.h"
 
+#include "cpu/streaming.h"
 #include "plan/axes.h"
 
 namespace pullback::cpu {
@@ -28,10 +29,17 @@ void load_tile(const Target& target, const Patch& from, std::int64_t rows, std::
   target.gather({one_for_each_row.data(), size, 0, dtype}, rows, columns, buffer);
 }
 
-void store_tile(const Target& target, std::byte* buffer, DType dtype, std::int64_t rows,
-                std::int64_t columns, const Patch& to) {
-  if (to.dtype != dtype) target.narrow(to.dtype, buffer, buffer, rows * columns);
-  target.scatter(buffer, columns * std::int64_t(size_of(to.dtype)), rows, columns, to);
+void store_tile(const Target& target, const Staged& from, std::int64_t rows, std::int64_t columns,
+                const Patch& to, bool streams) {
+  if (to.dtype != from.dtype) target.narrow(to.dtype, from.buffer, from.buffer, rows * from.pitch);
+  const auto size = static_cast<std::int64_t>(size_of(to.dtype));
+  const std::int64_t bytes = rows * columns * size;
+  const bool one_run = from.pitch == columns && (columns == 1 || to.column_stride == size) &&
+                       (rows == 1 || to.row_stride == columns * size);
+  if (streams && one_run && bytes >= 1024 && streams_cleanly(to.data, bytes)) {
+    return target.stream_row(from.buffer, to.data, bytes, 0, bytes);
+  }
+  target.scatter(from.buffer, from.pitch * size, rows, columns, to);
 }
 
 }  // namespace pullback::cpu

@@ -10,9 +10,17 @@ namespace pullback::cpu {
 void load_tile(const Target& target, const Patch& from, std::int64_t rows, std::int64_t columns,
                DType dtype, std::byte* buffer);
 
-/// The reverse. The buffer is overwritten if it has to be narrowed.
-void store_tile(const Target& target, std::byte* buffer, DType dtype, std::int64_t rows,
-                std::int64_t columns, const Patch& to);
+/// A matrix in a Buffer, whose rows start `pitch` elements apart.
+struct Staged {
+  std::byte* buffer;
+  DType dtype;
+  std::int64_t pitch;
+};
+
+/// The reverse. The buffer is overwritten if it has to be narrowed. With `streams`, the stores may
+/// bypass the cache.
+void store_tile(const Target& target, const Staged& from, std::int64_t rows, std::int64_t columns,
+                const Patch& to, bool streams = false);
 
 /// A Buffer that remembers what it holds, so that a broadcast tile is staged only once.
 template <std::size_t kBytes>

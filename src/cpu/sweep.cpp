@@ -26,13 +26,19 @@ Tiling tiling_of(const Sweep& sweep) {
 
 /// With too few groups to keep many threads busy, each is cut into shares that are merged after.
 struct Shares {
-  Shares(const Tiling& tiling, std::int64_t lane_bytes)
-      : bytes(Folder::share_bytes(tiling, lane_bytes)) {
+  /// Whether it is too small to cut, however it is tiled.
+  static bool is_small(const Sweep& sweep) {
+    return element_count(sweep.extents) <= kElementsPerThread;
+  }
+
+  Shares(const Sweep& sweep, const Tiling& tiling)
+      : bytes(Folder::share_bytes(tiling, lane_bytes_of(sweep))), tiles(tiling.tiles_per_group) {
+    if (is_small(sweep)) return;
     constexpr std::int64_t kEnoughTasks = 128;
     constexpr std::int64_t kFewestTasks = 16;
     // Saving and merging a total costs as much as a few terms. A share has 64 terms for each, and
     // up to 256 if that leaves enough tasks.
-    const std::int64_t totals = bytes / (2 * lane_bytes);
+    const std::int64_t totals = bytes / (2 * lane_bytes_of(sweep));
     const std::int64_t terms = tiling.tiles_per_group * tiling.rows * tiling.columns;
     const std::int64_t smallest =
         std::max(kElementsPerThread,
@@ -45,7 +51,7 @@ struct Shares {
 
   std::int64_t bytes;
   std::int64_t tiles;
-  std::int64_t per_group;
+  std::int64_t per_group = 1;
 };
 
 bool runs_in_place(const Sweep& sweep) {
@@ -66,11 +72,11 @@ void map_tiles(const Routes& routes, Queue& queue) {
 
 class Fold {
  public:
-  Fold(const Routes& routes, std::int32_t* set_on_nan, std::byte* scratch)
+  Fold(const Sweep& sweep, const Routes& routes, std::byte* scratch)
       : routes_(routes),
         tiling_(routes.tiling),
-        shares_(tiling_, routes.lane_bytes),
-        set_on_nan_(set_on_nan),
+        shares_(sweep, tiling_),
+        set_on_nan_(sweep.set_on_nan),
         scratch_(scratch) {}
 
   void run(const Context& ctx) const {
@@ -81,7 +87,10 @@ class Fold {
                 });
     if (shares_.per_group == 1) return;
     in_parallel(ctx, tiling_.groups, shares_.per_group * shares_.bytes / routes_.lane_bytes,
-                [&](Queue& queue) { merge_shares(queue); });
+                [&](Queue& queue) {
+                  merge_shares(queue);
+                  if (routes_.streams) routes_.target.flush_streams();
+                });
   }
 
  private:
@@ -149,8 +158,8 @@ class Fold {
         set_on_nan_ != nullptr) {
       __atomic_store_n(set_on_nan_, 1, __ATOMIC_RELAXED);
     }
-    store_tile(routes_.target, totals, routes_.outputs[routes_.folded].dtype, place.rows,
-               place.columns, place.patch);
+    store_tile(routes_.target, {totals, routes_.outputs[routes_.folded].dtype, place.columns},
+               place.rows, place.columns, place.patch, routes_.streams);
   }
 
   const Routes& routes_;
@@ -163,9 +172,9 @@ class Fold {
 }  // namespace
 
 std::size_t sweep_scratch_bytes(const Sweep& sweep) {
-  if (sweep.folded < 0 || element_count(sweep.extents) <= 1024) return 0;
+  if (sweep.folded < 0 || Shares::is_small(sweep)) return 0;
   const Tiling tiling = tiling_of(sweep);
-  const Shares shares(tiling, lane_bytes_of(sweep));
+  const Shares shares(sweep, tiling);
   return shares.per_group == 1 ? 0 : tiling.groups * shares.per_group * shares.bytes;
 }
 
@@ -174,7 +183,7 @@ void run_sweep(const Context& ctx, const Target& target, const Sweep& sweep, std
   const Tiling tiling = tiling_of(sweep);
   const bool streams = worth_streaming(sweep.extents, operands_of(sweep)) && !runs_in_place(sweep);
   const Routes routes(target, sweep, tiling, streams);
-  if (sweep.folded >= 0) return Fold(routes, sweep.set_on_nan, scratch).run(ctx);
+  if (sweep.folded >= 0) return Fold(sweep, routes, scratch).run(ctx);
   in_parallel(ctx, tiling.groups, tiling.rows * tiling.columns, [&](Queue& queue) {
     map_tiles(routes, queue);
     if (streams) target.flush_streams();

@@ -109,7 +109,7 @@ void TileRunner::run(const Odometer& tile, Folder* folder, std::int64_t gap) {
   for (int i = 0; i < kMaxOutputs; ++i) {
     const Routes::Route& output = routes_.outputs[i];
     if (!output.staged || i == routes_.folded) continue;
-    store_tile(routes_.target, output_buffers_[i].data(), output.dtype, rows, columns,
+    store_tile(routes_.target, {output_buffers_[i].data(), output.dtype, columns}, rows, columns,
                output.walk.at(tile));
   }
 }

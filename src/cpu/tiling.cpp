@@ -11,7 +11,7 @@ namespace {
 constexpr std::int64_t kLongRow = 256;
 
 /// A transposed operand is read in pieces of this many elements.
-constexpr std::int64_t kTransposedRun = 32;
+constexpr std::int64_t kTransposedRun = 16;
 
 /// The axis along which an operand is contiguous that is not so along the last, or -1.
 int transposed_axis(const Shape& extents, std::span<const Operand* const> operands) {
@@ -33,6 +33,22 @@ int natural_row_axis(const Shape& extents) {
   return best;
 }
 
+/// A run of the loop has a fixed cost, so several rows make one run if staging them costs less.
+std::int64_t shortest_long_row(const Shape& extents, std::span<const Operand* const> operands,
+                               int row_axis) {
+  if (row_axis < 0) return kLongRow;
+  std::int64_t shortest = 8 * kLongRow;  // A row that repeats is staged only once.
+  for (const Operand* operand : operands) {
+    if (!*operand || operand->strides[row_axis] == 0) continue;
+    if (operand->strides.back() == 0) {
+      shortest = 2 * kLongRow;  // One value for each row is quickly spread.
+    } else if (operand->strides.back() != 1 || operand->strides[row_axis] != extents.back()) {
+      return kLongRow;
+    }
+  }
+  return shortest;
+}
+
 }  // namespace
 
 Tiling::Tiling(const Shape& extents, std::span<const Operand* const> operands,
@@ -47,7 +63,7 @@ Tiling::Tiling(const Shape& extents, std::span<const Operand* const> operands,
   folds_rows = row_axis_ >= 0 && folds(row_axis_);
   folds_columns = folds(column_axis_);
 
-  short_rows = all_columns_ < kLongRow;
+  short_rows = all_columns_ < shortest_long_row(extents, operands, row_axis_);
   const std::int64_t fewest_rows = transposed >= 0 ? std::min(all_rows_, kTransposedRun) : 1;
   columns =
       std::min(all_columns_, capacity / std::int64_t(std::bit_ceil(std::uint64_t(fewest_rows))));

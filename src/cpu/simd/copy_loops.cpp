@@ -82,14 +82,36 @@ struct Copying {
     }
   }
 
+  /// Asks for the kSide pieces of `bytes` that come kAhead later. The hardware cannot foresee them.
+  static PULLBACK_SIMD void prefetch_lines(const std::byte* piece, std::int64_t pitch,
+                                           std::int64_t bytes) {
+    constexpr std::int64_t kAhead = 16;
+    if (std::abs(pitch) < 2048) return;
+    for (std::int64_t i = kAhead; i < kAhead + kSide; ++i) {
+      for (std::int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(piece + i * pitch + at);
+    }
+  }
+
   /// The columns of `from` are contiguous, and the rows of `to`.
   static void transpose(const Patch from, std::int64_t rows, std::int64_t columns, const Patch to) {
     const std::int64_t whole_rows = rows & -kSide;
     const std::int64_t whole_columns = columns & -kSide;
-    for (std::int64_t column = 0; column < whole_columns; column += kSide) {
+    const auto square_at = [&](std::int64_t row, std::int64_t column) PULLBACK_SIMD {
+      transpose_square(from.data + row * kSize + column * from.column_stride, from.column_stride,
+                       to.data + row * to.row_stride + column * kSize, to.row_stride);
+    };
+    // The side whose lines lie far apart is walked a few lines at a time, and asked for ahead.
+    if (std::abs(from.column_stride) >= std::abs(to.row_stride)) {
+      for (std::int64_t column = 0; column < whole_columns; column += kSide) {
+        prefetch_lines(from.from(0, column).data, from.column_stride, rows * kSize);
+        for (std::int64_t row = 0; row < whole_rows; row += kSide) square_at(row, column);
+      }
+    } else {
       for (std::int64_t row = 0; row < whole_rows; row += kSide) {
-        transpose_square(from.from(row, column).data, from.column_stride, to.from(row, column).data,
-                         to.row_stride);
+        prefetch_lines(to.from(row, 0).data, to.row_stride, columns * kSize);
+        for (std::int64_t column = 0; column < whole_columns; column += kSide) {
+          square_at(row, column);
+        }
       }
     }
     if (whole_columns < columns) {
@@ -135,8 +157,15 @@ struct Copying {
       Bits element;
       std::memcpy(&element, from.data + row * from.row_stride, sizeof element);
       const auto v = hn::Set(tag, element);
-      for (std::int64_t at = 0; at < columns; at += kLanes)
-        hn::StoreU(v, tag, to + row * columns + at);
+      Bits* place = to + row * columns;
+      hn::StoreU(v, tag, place);
+      if (columns <= kLanes) continue;
+      // The rest is aligned, and in fours.
+      const auto past = reinterpret_cast<std::uintptr_t>(place) / sizeof(Bits) % kLanes;
+      for (std::int64_t at = kLanes - std::int64_t(past); at < columns; at += 4 * kLanes) {
+        HWY_UNROLL(4)
+        for (int i = 0; i < 4; ++i) hn::StoreU(v, tag, place + at + i * kLanes);
+      }
     }
   }
 
@@ -186,16 +215,27 @@ void stream_row(const std::byte* from, std::byte* to, std::int64_t bytes, std::i
   const auto by_bytes = [&](std::int64_t until) {
     for (; at < until; ++at) target[at] = at >= begin && at < end ? source[at] : 0;
   };
+  const auto stream_until = [&](std::int64_t until, const auto& read) PULLBACK_SIMD {
+    const hn::ScalableTag<std::uint8_t> whole;
+    constexpr std::int64_t kStep = hn::MaxLanes(decltype(whole)());
+    while (at + 16 <= until) {
+      if (reinterpret_cast<std::uintptr_t>(target + at) % kStep == 0) {
+        HWY_UNROLL(2)
+        for (; at + kStep <= until; at += kStep) hn::Stream(read(whole), whole, target + at);
+      }
+      if (at + 16 > until) return;
+      hn::Stream(read(tag), tag, target + at);
+      at += 16;
+    }
+  };
 
   by_bytes(std::min<std::int64_t>(bytes, -reinterpret_cast<std::uintptr_t>(to) % 16));
   while (at + 16 <= bytes) {
     if (at >= begin && at + 16 <= end) {
-      HWY_UNROLL(4)
-      for (; at + 16 <= end; at += 16) hn::Stream(hn::LoadU(tag, source + at), tag, target + at);
+      stream_until(end, [&](auto piece) PULLBACK_SIMD { return hn::LoadU(piece, source + at); });
     } else if (at >= end || at + 16 <= begin) {
-      const std::int64_t until = at >= end ? bytes : begin;
-      HWY_UNROLL(4)
-      for (; at + 16 <= until; at += 16) hn::Stream(hn::Zero(tag), tag, target + at);
+      stream_until(at >= end ? bytes : begin,
+                   [&](auto piece) PULLBACK_SIMD { return hn::Zero(piece); });
     } else {
       const auto before = [&](std::int64_t limit) PULLBACK_SIMD {
         return hn::FirstN(tag, std::clamp<std::int64_t>(limit - at, 0, 16));

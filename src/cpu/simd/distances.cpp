@@ -38,12 +38,8 @@ void measure_tiles(const Context& ctx, const Distances& launch) {
                         std::min(Tiles::kRows, pairs.n - i),
                         std::min(Tiles::kColumns, pairs.m - j)};
         Measure::run(c, pairs.d, tiles, tile, results.template as<W>());
-
-        const Patch out = matrix_at(launch.out, batch).from(i, j);
-        if (out.dtype != dtype_of<W>()) {
-          narrow(out.dtype, results.data(), results.data(), tile.rows * Tiles::kColumns);
-        }
-        scatter(results.data(), Tiles::kColumns * size_of(out.dtype), tile.rows, tile.columns, out);
+        store_tile(kTarget, {results.data(), dtype_of<W>(), Tiles::kColumns}, tile.rows,
+                   tile.columns, matrix_at(launch.out, batch).from(i, j));
       }
     }
   });
@@ -83,9 +79,8 @@ struct CountTies {
       return results + row * PairTiles<Fold, W>::kColumns + column;
     };
     for (std::int64_t row = 0; row < tile.rows; ++row) {
-      const Patch norms = tile.ties_with.from(row, 0);
-      for (std::int64_t j = 0; j < tile.columns; ++j)
-        std::memcpy(place(row, j), norms.from(0, j).data, sizeof(W));
+      gather(tile.ties_with.from(row, 0), 1, tile.columns,
+             reinterpret_cast<std::byte*>(place(row, 0)));
     }
     tiles.run(
         tile.a, tile.rows, tile.b, tile.columns,

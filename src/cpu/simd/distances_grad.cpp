@@ -202,8 +202,7 @@ class SumPulls {
           hn::StoreU(sum.v[k], V::kTag, sums + start * kOwn + lane + offset_of(k, kOwn));
       }
     }
-    if (out.dtype != kWide) narrow(out.dtype, a_.data(), a_.data(), depth_ * kOwn);
-    scatter(a_.data(), kOwn * size_of(out.dtype), depth_, own_, out);
+    store_tile(kTarget, {a_.data(), kWide, kOwn}, depth_, own_, out);
   }
 
   const DistancesGrad& launch_;

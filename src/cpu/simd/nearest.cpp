@@ -61,11 +61,11 @@ class Search {
     for (std::int64_t at = 0; pairs.d == 0 && at < rows * k_; ++at) insert(at / k_, 0, 0, at % k_);
 
     if (launch_.indices) {
-      store_tile(kTarget, indices_.data(), DType::Int64, rows, k_,
+      store_tile(kTarget, {indices_.data(), DType::Int64, k_}, rows, k_,
                  matrix_at(launch_.indices, batch).from(first, 0));
     }
     if (launch_.distances) {
-      store_tile(kTarget, distances_.data(), dtype_of<W>(), rows, k_,
+      store_tile(kTarget, {distances_.data(), dtype_of<W>(), k_}, rows, k_,
                  matrix_at(launch_.distances, batch).from(first, 0));
     }
   }

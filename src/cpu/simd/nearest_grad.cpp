@@ -134,7 +134,8 @@ class PickedPulls {
         for (std::int64_t i = 0; i < rows * columns; ++i) {
           Total{place[2 * i], place[2 * i + 1]}.value().store(sums.as<W>() + i);
         }
-        store_tile(kTarget, sums.data(), dtype_of<W>(), rows, columns, out.from(row, start));
+        store_tile(kTarget, {sums.data(), dtype_of<W>(), columns}, rows, columns,
+                   out.from(row, start));
       }
     }
   }

@@ -144,6 +144,21 @@ TEST(Norms, TiesShareTheGradient) {
   }
 }
 
+TEST(Norms, OneTieAmongSeveralNormsIsFoundEvenInPlace) {
+  Random random;
+  for (const DType dtype : kFloats) {
+    for (const Index column : {1, 8, 4999}) {
+      Array x = random.whole_numbers(dtype, {3, 5000}, -3, 3);
+      for (Index row = 0; row < 3; ++row) x.set(row * 5000, 9);
+      x.set(5000 + column, -9);
+      const Call call{
+          "p_norm_grad", {x, Array(dtype, {3}, {1, 2, 3})}, {{"p", kInf}, {"axis", Dims{1}}}};
+      check(call);
+      check(call, {.in_place = {{0, 0}}});
+    }
+  }
+}
+
 TEST(Norms, TiesAreJudgedOnTheWideDifference) {
   // Both differences round to 2048 in either 16-bit type.
   for (const DType dtype : {DType::Float16, DType::BFloat16}) {

@@ -6,7 +6,7 @@
 namespace pullback::test {
 namespace {
 
-constexpr std::array kNearestPowers = {2.0, 2.0, 1.0, kInf, 3.0, 1.5, 0.5};
+constexpr std::array kNearestPowers = {2.0, 2.0, 1.0, kInf, 3.0, 1.7, 0.5};
 
 Shape with_rows(Shape batch, Index rows, Index width) {
   batch.push_back(rows);

@@ -119,6 +119,7 @@ TEST(LongReductions, KeepTheirAccuracyAlongEveryAxis) {
     check({"p_norm", {x}, {{"axis", axes}}});
   }
   check({"p_norm", {values}, {{"p", 1.5}}});
+  check({"p_norm", {values}, {{"p", 1.7}}});
   check({"p_norm", {values}, {{"p", 0.0}}});
   check({"sum", {values.converted(DType::BFloat16)}, {{"dtype", DType::Float32}}});
 }

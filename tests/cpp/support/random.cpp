@@ -50,7 +50,7 @@ Call random_swiglu(DType dtype, Shape shape, Random& random) {
 void add_distance_samples(DType dtype, Index rows, Random& random, std::vector<Call>& calls) {
   const Array matrix = random.values(dtype, {rows, 67});
   const Array row = random.values(dtype, {67});
-  for (const double p : {1.0, 2.0, 1.5, kInf}) {
+  for (const double p : {1.0, 2.0, 1.5, 1.7, kInf}) {
     calls.push_back({"p_norm", {matrix}, {{"p", p}}});
     calls.push_back({"dist", {matrix, row}, {{"p", p}, {"axis", Dims{p < 2 ? 0 : 1}}}});
   }

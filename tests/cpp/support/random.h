@@ -48,8 +48,8 @@ class Random {
 inline constexpr const char* kFused = "fused_elemwise_activation";
 inline constexpr std::array kActivations = {"scale", "relu",      "tanh",    "sigmoid",
                                             "silu",  "gelu_tanh", "gelu_erf"};
-inline constexpr std::array kPowers = {0.0, 1.0, 2.0,  3.0,  4.0,  7.0,  0.5,
-                                       1.5, 2.5, -1.0, -2.0, -1.5, kInf, -kInf};
+inline constexpr std::array kPowers = {0.0, 1.0, 2.0, 3.0,  4.0,  7.0,  0.5,  1.5,
+                                       2.5, 0.3, 1.7, -1.0, -2.0, -1.5, kInf, -kInf};
 
 /// The four formulas with this activation, or all 28.
 std::vector<std::string> formulas(const std::string& activation);
