@@ -17,7 +17,8 @@ add_library(pullback_host OBJECT ${host_sources})
 set_target_properties(pullback_host PROPERTIES UNITY_BUILD_MODE GROUP)
 target_link_libraries(pullback_host PUBLIC pullback_internal Threads::Threads)
 # The library is only worth having optimised, so it is even where a parent project sets no build type.
-target_compile_options(pullback_host PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O2>)
+include("${PROJECT_SOURCE_DIR}/cmake/SmallCalls.cmake")
+pullback_cheapen_small_calls(pullback_host)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(all_targets avx512 avx2 sse4)

@@ -36,7 +36,7 @@ void check_every_lag(std::int64_t columns, std::int64_t pitch, Convert convert) 
     expected_dy[i] = convert(g_at(i) * x_at(i));
   }
   const auto view = [&](std::int64_t at) {
-    return Tensor::view(memory.data() + at, {rows, columns}, {pitch, 1});
+    return Tensor::view(memory.data() + at, {rows, columns}, Strides{pitch, 1});
   };
   const auto holds = [&](std::int64_t at, const std::vector<T>& expected) {
     return std::memcmp(&memory[at - 1], &untouched, sizeof(T)) == 0 &&
