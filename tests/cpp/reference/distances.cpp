@@ -156,12 +156,15 @@ Differences differences_of(const Call& call) {
 }
 
 /// Whether rounding may put `a` and `b` in either order. Equal distances stay equal if they come
-/// from equal vectors, or from arithmetic that the cases keep exact.
+/// from equal vectors, or from sums of eighths, which do not round.
 bool order_is_open(const Norm& a, const Norm& b, double p, DType dtype) {
   const Bounded first = a.value();
   const Real gap = std::abs(first.value - b.value().value);
   if (!std::isfinite(gap) || std::isinf(p) || a.elements() == b.elements()) return false;
-  if (gap == 0 && (p == 1 || p == 2)) return false;
+  const auto in_eighths = [](const Norm& norm) {
+    return std::ranges::all_of(norm.elements(), [](Real e) { return 8 * e == std::trunc(8 * e); });
+  };
+  if (gap == 0 && (p == 1 || p == 2) && in_eighths(a) && in_eighths(b)) return false;
   return gap <= 2 * first.tolerance(wide_type(dtype));
 }
 
