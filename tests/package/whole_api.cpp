@@ -7,6 +7,8 @@
 #include <cstdio>
 #include <cstdlib>
 #include <new>
+#include <string>
+#include <string_view>
 #include <vector>
 
 namespace {
@@ -171,6 +173,60 @@ void use_registry(const Context& ctx, const Tensor& x) {
   require(kernels().size() == before + 1 && first(out) == 4, "registry");
 }
 
+/// The names that braces and defaults hide in the calls above.
+void use_named_types(const Context& ctx, const Tensor& x) {
+  Tensor a, b, c;
+  const Gradient one{.dx = &a};
+  const Gradients two{.dx = &a, .dy = &b};
+  const PairwiseGradients of_points{.dx1 = &a, .dx2 = &b};
+  swiglu_grad(ctx, SwigluSaved{x, x}, x, two);
+  const Tensor norm = p_norm(ctx, x);
+  p_norm_grad(ctx, NormSaved{x, norm}, norm, {}, one);
+  dist_grad(ctx, DistSaved{x, x, {}}, norm, {}, two);
+  cdist_grad(ctx, CdistSaved{x, x, {}}, x, {}, of_points);
+  const NearestOptions both{.k = 2};
+  nearest(ctx, x, x, both, NearestOutputs{&a, &c});
+  nearest_grad(ctx, NearestSaved{x, x, c}, x, both, of_points);
+  fused_elemwise_activation(ctx, x, x, {std::string("relu(x * y)")}, FusedOutputs{&a, &b});
+  fused_elemwise_activation_grad(ctx, FusedSaved{x, x, a, b}, x, {std::string_view("relu,mul")},
+                                 FusedGradients{&a, &b, nullptr});
+  expand_grad(ctx, ExpandSaved{x}, x, one);
+  tril(ctx, tril_triu(ctx, x, TrilTriuOptions{1, true}), TriangleOptions{-1}, &a);
+  scale(ctx, a, ScaleOptions{.bias = first(full(ctx, {}, 1, FullOptions{}))}, &a);
+  require(first(sum(ctx, a, SumOptions{.axes = std::vector{0, 1}})) == 6, "named options");
+
+  const Kernel kernel = find_kernel({"copy", Backend::Abstract});
+  Tensor predicted;
+  kernel(Context::abstract(), Arguments{{x}, Attributes{}, {&predicted}});
+  const Attribute attribute = DType::Complex128;
+  const Scalar::Value value = Scalar(std::complex(1.0, 2.0)).value();
+  require(attribute.index() == 3 && value.index() == 2 && Scalar().value().index() == 0,
+          "variants");
+  require(kernels().front() == kernels().front() && predicted.shape() == x.shape(), "kernels");
+}
+
+void use_remaining_members() {
+  static_assert(IntegerRange<std::vector<int>> && Dims::kCapacity >= kMaxRank);
+  static_assert(size_of(DType::Int16) + size_of(DType::Int32) + size_of(DType::Int64) == 14);
+  static_assert(dtype_of<double>() == DType::Float64 && Device::cuda(2).index == 2);
+  static_assert(Device::cuda().backend == Backend::Cuda);
+  require(Float16{.bits = 0x4000}.bits == BFloat16::from(2).bits, "bits");
+  require(Functors("mul,tanh").binary() == Functors::Binary::Mul, "Mul");
+  require(Functors("tanh,add").backward_needs().back() ==
+              SavedValues{.result = true, .intermediate = false},
+          "SavedValues");
+
+  Dims dims{1, 2};
+  dims[0] = dims.back() = 3;
+  for (std::int64_t& extent : dims) ++extent;
+  require(dims.size() == 2 && *dims.begin() == 4 && dims.end()[-1] == 4, "Dims");
+  require(Tensor::view(nullptr, DType::Int8, {0}, ViewOptions{}).size() == 0, "ViewOptions");
+  for (const ErrorCode code : {ErrorCode::InvalidArgument, ErrorCode::InvalidType,
+                               ErrorCode::NotFound, ErrorCode::OutOfMemory}) {
+    require(Error(code, "from a kernel of the caller's").code() == code, "Error");
+  }
+}
+
 }  // namespace
 
 int main() {
@@ -181,4 +237,6 @@ int main() {
   use_distances(ctx, twos);
   use_helpers(ctx, twos);
   use_registry(ctx, twos);
+  use_named_types(ctx, twos);
+  use_remaining_members();
 }
