@@ -194,8 +194,7 @@ void Invocation::fill_numbers(const Context& ctx) {
 }
 
 /// Returns whether the library made all that the caller did not supply.
-bool Invocation::allocate_outputs(const Library& library,
-                                  const std::function<void(const Context&)>& kernel) {
+bool Invocation::allocate_outputs(const Library& library, const Kernel& kernel) {
   const auto is_missing = [](const Output& output) { return output.wanted && !output.array; };
   if (std::ranges::none_of(outputs_, is_missing)) return true;
   kernel(Context::abstract());
@@ -215,7 +214,7 @@ nb::object Invocation::finish(Output& output, const Array& sibling) {
   return output.array;
 }
 
-nb::object Invocation::run(const std::function<void(const Context&)>& kernel) {
+nb::object Invocation::run_kernel(const Kernel& kernel) {
   // The library of an array that gave only its shape may not reach another device.
   Array sibling = device_.backend == Backend::Cpu ? first_ : first_with_data_;
   if (sibling.library == nullptr) sibling.library = &numpy_library();

@@ -48,9 +48,14 @@ class Invocation {
   Outputs gradients(std::size_t most = 2, std::size_t possible = kMaxOutputs);
 
   /// Calls the kernel on an abstract context to learn its outputs, and then without the GIL.
-  nb::object run(const std::function<void(const Context&)>& kernel);
+  template <class Body>
+  nb::object run(const Body& kernel) {
+    return run_kernel(std::cref(kernel));  // A std::function holds a reference without the heap.
+  }
 
  private:
+  using Kernel = std::function<void(const Context&)>;
+
   struct Input {
     Tensor tensor;
     nb::object converted;
@@ -75,7 +80,8 @@ class Invocation {
   Outputs read_outputs(std::span<const bool> wanted);
   Context context() const;
   void fill_numbers(const Context& ctx);
-  bool allocate_outputs(const Library& library, const std::function<void(const Context&)>& kernel);
+  bool allocate_outputs(const Library& library, const Kernel& kernel);
+  nb::object run_kernel(const Kernel& kernel);
   nb::object finish(Output& output, const Array& sibling);
 
   std::string_view op_;

@@ -36,7 +36,9 @@ class Norm(Op):
         return {"p": self.p}
 
     def forward(self, x: Array, y: Array) -> Kernel:
-        dtype = "float32" if x.itemsize == 2 else None
+        return self.forward_as(x, y, "float32" if x.itemsize == 2 else None)
+
+    def forward_as(self, x: Array, y: Array, dtype: str | None) -> Kernel:
         return self.name, (x,) if self.unary else (x, y), self._attributes() | {"dtype": dtype}
 
     def backward(self, x: Array, y: Array, kept: Array, grad: Array) -> Kernel:

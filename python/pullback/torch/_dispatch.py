@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import sys
+from collections.abc import Callable
 from numbers import Number
 from typing import Any
 
@@ -25,6 +26,9 @@ _OWN_OPS = {
     "nearest": lambda x: torch.cdist(x, x),
 }
 
+# Only swiglu's can be kept: a caller's attributes may be mutable, or equal like 1 and True.
+_BUILDERS: dict[str, Callable[..., Op]] = {**OPS, "swiglu": functools.cache(OPS["swiglu"])}
+
 
 def apply(name: str, x: Any, y: Any, *attributes: Any) -> Any:
     """A custom op costs several times as much as a small kernel, so plain tensors go round it."""
@@ -35,20 +39,27 @@ def apply(name: str, x: Any, y: Any, *attributes: Any) -> Any:
         or is_intercepted()
     ):
         return _apply_generally(name, x, y, *attributes)
-    op = OPS[name](*attributes)
-    a, b, rounds = x, y, False
-    if isinstance(op, Norm) and x.itemsize == 2:
-        a, b, rounds = _for_16_bit_norm(op, x, y)
+    op = _BUILDERS[name](*attributes)
+    tracks = (x.requires_grad or (y is not None and y.requires_grad)) and is_grad_enabled()
     try:
-        if (x.requires_grad or (y is not None and y.requires_grad)) and is_grad_enabled():
-            return (apply_eager_rounded if rounds else apply_eager)(a, b, op)
-        outputs = run_kernel(op.forward(a, b), None)
-        return outputs.to(dtype=x.dtype) if rounds else outputs
+        if isinstance(op, Norm) and x.itemsize == 2:
+            return _apply_16_bit_norm(op, x, y, tracks)
+        kernel = op.forward(x, y)
+        return apply_eager(x, y, op, kernel) if tracks else run_kernel(kernel, None)
     except (TypeError, ValueError):
         # The kernel looks at dtypes and devices anyway, so they are asked for only if it objects.
         if not x.is_meta and (y is None or (y.dtype is x.dtype and y.is_cpu is x.is_cpu)):
             raise
     return _apply_generally(name, x, y, *attributes)
+
+
+def _apply_16_bit_norm(op: Norm, x: Tensor, y: Any, tracks: bool) -> Any:
+    """The float32 result is written only if the backward or autocast wants it."""
+    x, y, rounds = _for_16_bit_norm(op, x, y)
+    if rounds and tracks and op.keeps_output:
+        return apply_eager_rounded(x, y, op, op.forward(x, y))
+    kernel = op.forward_as(x, y, None) if rounds else op.forward(x, y)
+    return apply_eager(x, y, op, kernel) if tracks else run_kernel(kernel, None)
 
 
 @torch.compiler.allow_in_graph

@@ -12,7 +12,15 @@ from torch._C import (
 )
 from torch.autograd import Function, forward_ad
 
-from pullback._autodiff.op import Op, as_sequence, reshaped, run_backward, saved_values, shape_of
+from pullback._autodiff.op import (
+    Kernel,
+    Op,
+    as_sequence,
+    reshaped,
+    run_backward,
+    saved_values,
+    shape_of,
+)
 from pullback._core import Shape, run_kernel
 from pullback.torch._autograd import TORCH
 
@@ -34,8 +42,8 @@ class Eager(Function):
     """With `setup_context`, a Function would cost twice as much."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, y: Tensor | None, op: Op) -> Any:
-        outputs = run_kernel(op.forward(x, y), None)
+    def forward(ctx: Any, x: Tensor, y: Tensor | None, op: Op, kernel: Kernel) -> Any:
+        outputs = run_kernel(kernel, None)
         saved = saved_values(op, x, y, as_sequence(outputs))
         ctx.save_for_backward(*saved)
         # A shape stands in for an input that is not saved.
@@ -55,21 +63,21 @@ class Eager(Function):
         is_plain = type(grad) in PLAIN_TYPES and _has_storage(grad)
         if is_plain and not is_grad_enabled() and not is_intercepted():
             dx, dy = run_backward(op, inputs[0], inputs[1], kept, grad, needs)
-            return dx, dy, None
+            return dx, dy, None, None
         shapes = [shape_of(value) for value in inputs]
         op, x_shape, y_shape = op.canonical(*shapes)
         gradients = TORCH.backward(
             op, reshaped(x, x_shape), reshaped(y, y_shape), kept, grad, needs
         )
-        return *map(reshaped, gradients, shapes), None
+        return *map(reshaped, gradients, shapes), None, None
 
 
 class EagerRounded(Eager):
     """Keeps a 16-bit norm's float32 result, and rounds it without another node in the graph."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, y: Tensor | None, op: Op) -> Any:
-        return Eager.forward(ctx, x, y, op).to(dtype=x.dtype)
+    def forward(ctx: Any, x: Tensor, y: Tensor | None, op: Op, kernel: Kernel) -> Any:
+        return Eager.forward(ctx, x, y, op, kernel).to(dtype=x.dtype)
 
 
 # Function.apply, without its checks for the transforms that the caller has ruled out.
