@@ -16,7 +16,7 @@ HEAPS: dict[str, dict[str, int]] = {
     "warm": {"mmap_max": 0, "trim_threshold": 2**40, "arena_max": 1, "hugetlb": 1},
     "default": {},
     # What is freed leaves the process at once, so that the peak counts only what is in use.
-    "tight": {"mmap_threshold": 2**16, "trim_threshold": 2**16},
+    "tight": {"mmap_threshold": 2**16, "trim_threshold": 2**16, "hugetlb": 1},
 }
 
 
@@ -31,6 +31,14 @@ def environment(heap: str) -> dict[str, str]:
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "TORCHINDUCTOR_CACHE_DIR": str(BUILD / "inductor"),
     }
+
+
+def busy_seconds() -> float:
+    """The CPU time that all processes have spent on our cores."""
+    cores = {f"cpu{core}" for core in os.sched_getaffinity(0)}
+    lines = map(str.split, Path("/proc/stat").read_text().splitlines())
+    ticks = sum(sum(map(int, fields[1:4])) for fields in lines if fields[0] in cores)
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def processor() -> str:

@@ -22,6 +22,9 @@ def publish(folder: Path, root: Path = ROOT) -> None:
         options = " ".join(f"--suite {name}" for name in missing)
         raise SystemExit(f"{folder} lacks results: first run ./run compare {options}")
     suites = {name: Results.load(path) for name, path in paths.items()}
+    for name, results in suites.items():
+        for timing in results.disturbed:
+            print(f"warning: {name}: {timing} was disturbed; time it again with --update")
     for page in (root / name for name in PAGES):
         text = _MARKED.sub(lambda m: f"{m[1]}{SECTIONS[m[2]](suites)}\n{m[3]}", page.read_text())
         page.write_text(text)

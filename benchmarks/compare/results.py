@@ -3,7 +3,7 @@
 import json
 import statistics
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +19,12 @@ Row = dict[str, Any]
 class Results:
     setup: dict[str, Any]  # The processor, threads, heap and versions.
     rows: dict[str, Row]  # By the case's name. A row has a cell for each rival.
+    disturbed: list[str] = field(default_factory=list)  # Rows taken beside another busy program.
+
+    def replacing(self, newer: Self) -> Self:
+        """With the rows of a later run of some cases."""
+        disturbed = [name for name in self.disturbed if name not in newer.rows] + newer.disturbed
+        return type(self)(newer.setup, self.rows | newer.rows, disturbed)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -28,7 +34,8 @@ class Results:
         """A line for each row, so that a new run makes a readable diff."""
         rows = ",\n".join(f"  {json.dumps(k)}: {json.dumps(row)}" for k, row in self.rows.items())
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(f'{{"setup": {json.dumps(self.setup)},\n "rows": {{\n{rows}\n}}}}\n')
+        head = f'"setup": {json.dumps(self.setup)},\n "disturbed": {json.dumps(self.disturbed)}'
+        path.write_text(f'{{{head},\n "rows": {{\n{rows}\n}}}}\n')
 
 
 def best_peer(row: Row, unit: str = "ms") -> str | None:

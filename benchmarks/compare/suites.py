@@ -1,7 +1,9 @@
 """The suites. Each gives a row of data for each of its cases."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass, replace
 
 from . import checks, stage
@@ -61,10 +63,13 @@ def _objection(worker: Worker, name: str, case: Case, probes: list[checks.Probe]
         return None
     try:
         error = worker.ask(stage.error, name, checks.asked_of_peers(case, probes))
-    except (RuntimeError, NotImplementedError) as failure:
+    except BrokenExecutor:
+        raise
+    except Exception as failure:
         if _lacks_dtype(failure):
             return "no kernel"
-        raise
+        print(f"{case.name}: {worker.contender} failed: {failure!r:.300}", file=sys.stderr)
+        return "failed"
     return None if error <= checks.PEER_TOLERANCE else "wrong"
 
 

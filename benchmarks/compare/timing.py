@@ -11,6 +11,7 @@ from .workers import COPY, PEERS, Worker
 BLOCK_SECONDS = 0.04
 # After one block and after two, how far behind its leader a rival may be and still go on.
 CUTS = (3.0, 1.4)
+SLOW_STEP_SECONDS = 0.3  # Three blocks of a slower step are enough.
 
 
 @dataclass
@@ -46,6 +47,8 @@ def race(entrants: Sequence[Entrant], rounds: int) -> None:
             entrant.blocks.append(entrant.worker.ask(stage.time_block, entrant.name, BLOCK_SECONDS))
         if turn < len(CUTS):
             entrants = [e for e in entrants if min(e.blocks) <= CUTS[turn] * _leader(e, entrants)]
+        else:
+            entrants = [e for e in entrants if e.median < SLOW_STEP_SECONDS]
 
 
 def _leader(entrant: Entrant, entrants: Sequence[Entrant]) -> float:

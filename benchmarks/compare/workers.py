@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 from unittest import mock
 
 from . import stage
-from .machine import environment
+from .machine import busy_seconds, environment
 
 T = TypeVar("T")
 
@@ -39,6 +40,12 @@ class Worker:
 
     def enter(self, case: Any, prefix: str = "") -> list[str]:
         return self.ask(stage.enter, _MODULES[self.contender], case, prefix)
+
+
+def strangers_seconds(ours: Iterable[Worker]) -> float:
+    """A clock of the CPU time that other programs spend on our cores."""
+    own = time.process_time() + sum(worker.ask(time.process_time) for worker in ours)
+    return busy_seconds() - own
 
 
 @contextmanager
