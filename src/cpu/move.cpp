@@ -1,7 +1,5 @@
 #include "cpu/move.h"
 
-#include <cstring>
-
 #include "cpu/staging.h"
 #include "cpu/streaming.h"
 
@@ -37,35 +35,27 @@ class Mover {
   }
 
  private:
-  /// The bytes of a row that the band keeps.
-  struct Window {
-    std::int64_t begin;
-    std::int64_t end;
-  };
-
-  /// `room` is how far the first element of a tile is inside the band.
-  Window window(std::int64_t room, std::int64_t row, std::int64_t columns) const {
-    if (!band_) return {0, columns * size_};
-    room -= row * levels_.first.row_stride;
-    const auto at = [&](std::int64_t column) {
-      return std::clamp<std::int64_t>(column, 0, columns) * size_;
-    };
-    if (levels_.first.column_stride > 0) return {0, at(room + 1)};
-    if (levels_.first.column_stride < 0) return {at(-room), at(columns)};
-    return {0, room >= 0 ? at(columns) : 0};
+  Windows windows(const Odometer& tile, std::int64_t bytes) const {
+    if (!band_) return {0, bytes};
+    // How far inside the band the tile starts. Past a tile's size, more makes no difference.
+    const std::int64_t room = std::clamp(band_->limit - tile.offset(levels_.grid_strides),
+                                         -2 * kTileBytes, 2 * kTileBytes);
+    const std::int64_t fall = levels_.first.row_stride;
+    if (levels_.first.column_stride < 0) return {-room * size_, bytes, fall * size_, 0};
+    const std::int64_t unit = levels_.first.column_stride > 0 ? size_ : bytes;
+    return {0, (room + 1) * unit, 0, -fall * unit};
   }
 
-  static void zero_outside(Window kept, std::byte* row, std::int64_t bytes) {
-    if (kept.begin > 0) std::memset(row, 0, kept.begin);
-    if (kept.end < bytes) std::memset(row + kept.end, 0, bytes - kept.end);
-  }
-
-  void write_row(const std::byte* from, std::byte* to, std::int64_t bytes, Window kept) const {
-    if (streams_ && streams_cleanly(to, bytes)) {
-      return target_.stream_row(from, to, bytes, kept.begin, kept.end);
+  void write_rows(const Patch& from, std::int64_t rows, std::int64_t bytes, const Windows& kept,
+                  const Patch& to) const {
+    if (!streams_ || !streams_cleanly(to.data, bytes) ||
+        (rows > 1 && !streams_cleanly(to.from(1, 0).data, bytes))) {
+      return target_.copy_band(from, rows, bytes, kept, to);
     }
-    if (from != to) std::memcpy(to + kept.begin, from + kept.begin, kept.end - kept.begin);
-    zero_outside(kept, to, bytes);
+    for (std::int64_t row = 0; row < rows; ++row) {
+      target_.stream_row(from.from(row, 0).data, to.from(row, 0).data, bytes,
+                         kept.begin_at(row, bytes), kept.end_at(row, bytes));
+    }
   }
 
   void move_tile(const Odometer& tile, Stage<kTileBytes>& stage, TileBuffer& masked) const {
@@ -74,27 +64,19 @@ class Mover {
     const std::int64_t bytes = columns * size_;
     const Patch to = to_.at(tile);
     Patch from = from_.at(tile);
-    const std::int64_t room = band_ ? band_->limit - tile.offset(levels_.grid_strides) : 0;
 
-    // Rows of a cache line or more go straight to their place.
+    // Rows that are neither tiny nor strided go straight to their place.
     const bool by_rows = to.column_stride == size_ && bytes >= 64;
-    if (band_ && !by_rows) {
-      target_.gather(from, rows, columns, masked.data());
-      for (std::int64_t row = 0; row < rows; ++row) {
-        zero_outside(window(room, row, columns), masked.data() + row * bytes, bytes);
-      }
-      from = {masked.data(), bytes};
-    } else if (from.column_stride != size_ || (!by_rows && from.row_stride != bytes)) {
+    if (from.column_stride != size_ || (!by_rows && from.row_stride == 0)) {
       from = {stage.load(target_, from, rows, columns, from.dtype), bytes};
     }
-
     if (!band_ && to.column_stride == size_ && to.row_stride == bytes && from.row_stride == bytes) {
-      write_row(from.data, to.data, rows * bytes, {0, rows * bytes});
+      write_rows(from, 1, rows * bytes, {0, rows * bytes}, to);
     } else if (by_rows) {
-      for (std::int64_t row = 0; row < rows; ++row) {
-        write_row(from.data + row * from.row_stride, to.data + row * to.row_stride, bytes,
-                  window(room, row, columns));
-      }
+      write_rows(from, rows, bytes, windows(tile, bytes), to);
+    } else if (band_) {
+      target_.copy_band(from, rows, bytes, windows(tile, bytes), {masked.data(), bytes});
+      target_.scatter(masked.data(), bytes, rows, columns, to);
     } else if (from.data != to.data) {
       target_.scatter(from.data, from.row_stride, rows, columns, to);
     }

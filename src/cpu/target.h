@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -41,6 +42,21 @@ struct Patch {
     return {data + row * row_stride + column * column_stride, row_stride, column_stride, dtype};
   }
   Patch transposed() const { return {data, column_stride, row_stride, dtype}; }
+};
+
+/// The bytes of each row that a band keeps: from `begin` to `end`, which move on by their steps.
+struct Windows {
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+  std::int64_t begin_step = 0;
+  std::int64_t end_step = 0;
+
+  std::int64_t begin_at(std::int64_t row, std::int64_t bytes) const {
+    return std::clamp<std::int64_t>(begin + row * begin_step, 0, bytes);
+  }
+  std::int64_t end_at(std::int64_t row, std::int64_t bytes) const {
+    return std::clamp<std::int64_t>(end + row * end_step, 0, bytes);
+  }
 };
 
 /// How a formula's loop leaves a folded output, in the wide type.
@@ -111,6 +127,10 @@ struct Target {
   void (*gather)(const Patch& from, std::int64_t rows, std::int64_t columns, std::byte* to);
   void (*scatter)(const std::byte* from, std::int64_t pitch, std::int64_t rows,
                   std::int64_t columns, const Patch& to);
+
+  /// Copies what is inside the windows of contiguous rows, and zeroes the rest. It may be in place.
+  void (*copy_band)(const Patch& from, std::int64_t rows, std::int64_t bytes, const Windows& kept,
+                    const Patch& to);
 
   /// Copies the bytes from `begin` to `end` of a row, zeroes its others, and bypasses the cache.
   void (*stream_row)(const std::byte* from, std::byte* to, std::int64_t bytes, std::int64_t begin,

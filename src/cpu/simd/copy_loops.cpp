@@ -1,5 +1,3 @@
-#include <hwy/cache_control.h>
-
 #include "cpu/simd/entry_points.h"
 
 // Moving matrices of any strides, bit for bit.
@@ -205,50 +203,6 @@ void scatter(const std::byte* from, std::int64_t pitch, std::int64_t rows, std::
   const Patch source{const_cast<std::byte*>(from), pitch, std::int64_t(size_of(to.dtype))};
   with_size(to.dtype, [&](auto copying) PULLBACK_SIMD { copying.copy(source, rows, columns, to); });
 }
-
-void stream_row(const std::byte* from, std::byte* to, std::int64_t bytes, std::int64_t begin,
-                std::int64_t end) {
-  const hn::Full128<std::uint8_t> tag;
-  const auto* source = reinterpret_cast<const std::uint8_t*>(from);
-  auto* target = reinterpret_cast<std::uint8_t*>(to);
-  std::int64_t at = 0;
-  const auto by_bytes = [&](std::int64_t until) {
-    for (; at < until; ++at) target[at] = at >= begin && at < end ? source[at] : 0;
-  };
-  const auto stream_until = [&](std::int64_t until, const auto& read) PULLBACK_SIMD {
-    const hn::ScalableTag<std::uint8_t> whole;
-    constexpr std::int64_t kStep = hn::MaxLanes(decltype(whole)());
-    while (at + 16 <= until) {
-      if (reinterpret_cast<std::uintptr_t>(target + at) % kStep == 0) {
-        HWY_UNROLL(2)
-        for (; at + kStep <= until; at += kStep) hn::Stream(read(whole), whole, target + at);
-      }
-      if (at + 16 > until) return;
-      hn::Stream(read(tag), tag, target + at);
-      at += 16;
-    }
-  };
-
-  by_bytes(std::min<std::int64_t>(bytes, -reinterpret_cast<std::uintptr_t>(to) % 16));
-  while (at + 16 <= bytes) {
-    if (at >= begin && at + 16 <= end) {
-      stream_until(end, [&](auto piece) PULLBACK_SIMD { return hn::LoadU(piece, source + at); });
-    } else if (at >= end || at + 16 <= begin) {
-      stream_until(at >= end ? bytes : begin,
-                   [&](auto piece) PULLBACK_SIMD { return hn::Zero(piece); });
-    } else {
-      const auto before = [&](std::int64_t limit) PULLBACK_SIMD {
-        return hn::FirstN(tag, std::clamp<std::int64_t>(limit - at, 0, 16));
-      };
-      const auto kept = hn::AndNot(before(begin), before(end));
-      hn::Stream(hn::IfThenElseZero(kept, hn::LoadU(tag, source + at)), tag, target + at);
-      at += 16;
-    }
-  }
-  by_bytes(bytes);
-}
-
-void flush_streams() { hwy::FlushStream(); }
 
 }  // namespace pullback::cpu::PULLBACK_TARGET
 HWY_AFTER_NAMESPACE();

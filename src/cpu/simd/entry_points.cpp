@@ -33,6 +33,7 @@ constinit const Target kTarget{
     .formula_loops = formula_loops,
     .gather = gather,
     .scatter = scatter,
+    .copy_band = copy_band,
     .stream_row = stream_row,
     .flush_streams = flush_streams,
     .widen = widen,

@@ -17,6 +17,8 @@ struct FoldLoopsOf {
 void gather(const Patch& from, std::int64_t rows, std::int64_t columns, std::byte* to);
 void scatter(const std::byte* from, std::int64_t pitch, std::int64_t rows, std::int64_t columns,
              const Patch& to);
+void copy_band(const Patch& from, std::int64_t rows, std::int64_t bytes, const Windows& kept,
+               const Patch& to);
 void stream_row(const std::byte* from, std::byte* to, std::int64_t bytes, std::int64_t begin,
                 std::int64_t end);
 void flush_streams();
