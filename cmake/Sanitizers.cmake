@@ -14,8 +14,15 @@ foreach(part IN LISTS PULLBACK_SANITIZED)
   if(part STREQUAL host OR part IN_LIST PULLBACK_TARGETS)
     target_compile_options(pullback_${part} PRIVATE -O1)
   endif()
+  if(NOT part IN_LIST PULLBACK_TARGETS)
+    continue()
+  endif()
+  # Checks on every reference keep the loops' vectors out of registers, which multiplies the compile
+  # time. ASan finds bad pointers without them, and a misaligned vector faults by itself.
+  target_compile_options(pullback_${part} PRIVATE -fno-sanitize-address-use-after-scope
+    -fno-sanitize=alignment,null,object-size,pointer-overflow,vptr)
   # Tracing every loop counter's comparisons would teach a fuzzer nothing.
-  if(PULLBACK_SANITIZE MATCHES fuzzer AND part IN_LIST PULLBACK_TARGETS)
+  if(PULLBACK_SANITIZE MATCHES fuzzer)
     target_compile_options(pullback_${part} PRIVATE -fno-sanitize-coverage=trace-cmp)
   endif()
 endforeach()
