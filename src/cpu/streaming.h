@@ -22,8 +22,8 @@ inline constexpr std::int64_t kPageBytes = 4096;
 /// Where in a page the pointers of one loop are, as they move on together.
 ///
 /// A processor matches a load to earlier stores by the place in the page alone, and streamed stores
-/// linger. An output a few lines ahead of an input, as malloc lays out arrays of one size, so makes
-/// a loop three times slower. Two outputs at one place cost a fifth.
+/// linger. So a loop is three times slower if an output is a few lines ahead of an input, which is
+/// how malloc lays out arrays of one size. Two outputs at one place cost a fifth.
 class Cursors {
  public:
   void add_input(const std::byte* input);

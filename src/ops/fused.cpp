@@ -42,7 +42,9 @@ struct Fusion {
   /// needs little memory.
   bool worth_hoisting() const {
     const std::int64_t y_size = element_count(lined.y);
-    return size - y_size >= 4096 && y_size <= (1 << 20);
+    constexpr std::int64_t kElementsPerLaunch = 4096;
+    constexpr std::int64_t kMostHoisted = 1 << 20;
+    return size - y_size >= kElementsPerLaunch && y_size <= kMostHoisted;
   }
 
   Tensor hoist(const Tensor& y) const {

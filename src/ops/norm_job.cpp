@@ -112,6 +112,7 @@ void NormJob::rescale_where_nan(const Tensor& norm, const std::int32_t* any_nan)
 /// A wrong guess costs a second sweep, so the norms must be too few for chance to tie one. That
 /// sweep needs the inputs again, and the first has no fold to spare for a gradient.
 bool NormJob::worth_guessing_no_ties(const Tensor& dx, const Tensor& dy) const {
+  // Chance ties are common among 16-bit values, and rare among wider ones.
   const std::int64_t few = size_of(x_.dtype()) == 2 ? 4 : 1 << 16;
   const auto is_plain = [&](const Tensor& out) {
     return !out.defined() || (out.size() == size_ && !may_overlap(out, x_) &&
