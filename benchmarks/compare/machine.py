@@ -13,7 +13,15 @@ THREADS = len(os.sched_getaffinity(0))
 # glibc reads these as a process starts.
 HEAPS: dict[str, dict[str, int]] = {
     # One arena that never shrinks, in huge pages, so that nobody pays for page faults.
-    "warm": {"mmap_max": 0, "trim_threshold": 2**40, "arena_max": 1, "hugetlb": 1},
+    # Without the caches of small chunks, which pin freed blocks, a step gets the same ones again.
+    "warm": {
+        "mmap_max": 0,
+        "trim_threshold": 2**40,
+        "arena_max": 1,
+        "hugetlb": 1,
+        "tcache_count": 0,
+        "mxfast": 0,
+    },
     "default": {},
     # What is freed leaves the process at once, so that the peak counts only what is in use.
     "tight": {"mmap_threshold": 2**16, "trim_threshold": 2**16, "hugetlb": 1},
