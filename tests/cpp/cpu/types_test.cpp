@@ -161,6 +161,9 @@ TEST(Tensor, AnEmptyOneMayHaveAnyStrides) {
   const Tensor x = Tensor::view<float>(nullptr, {0, 8}, Strides{kLowest, kLowest});
   EXPECT_EQ(x.slice(1, 4, 8).shape(), (Shape{0, 4}));
   EXPECT_EQ(swiglu(target().context, x).shape(), (Shape{0, 4}));
+  const Tensor points = x.transpose(0, 1);  // Eight of them, without coordinates.
+  EXPECT_EQ(read(nearest(target().context, points, points).distances).to_vector(),
+            std::vector<Real>(8));
 }
 
 TEST(Context, AbstractCallsTouchNoMemory) {
