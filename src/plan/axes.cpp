@@ -42,7 +42,9 @@ Operand operand_of(const Tensor& tensor, int rank) {
   Operand operand{static_cast<std::byte*>(tensor.raw_data()), tensor.dtype(),
                   Strides::filled(rank - tensor.rank(), 0)};
   for (int axis = 0; axis < tensor.rank(); ++axis) {
-    operand.strides.push_back(tensor.shape()[axis] == 1 ? 0 : tensor.strides()[axis]);
+    // A stride that is never stepped may be anything, and would overflow an offset.
+    const bool stepped = tensor.shape()[axis] != 1 && tensor.size() != 0;
+    operand.strides.push_back(stepped ? tensor.strides()[axis] : 0);
   }
   return operand;
 }
