@@ -73,14 +73,19 @@ def _objection(worker: Worker, name: str, case: Case, probes: list[checks.Probe]
     return None if error <= checks.PEER_TOLERANCE else "wrong"
 
 
-def against_peers(workers: Workers, case: Case, rounds: int) -> Row:
+def against_peers(workers: Workers, case: Case, rounds: int, best_block: bool = False) -> Row:
     entrants, row = _admit(workers, case)
     race(entrants, rounds)
-    for entrant in sorted(entrants, key=lambda e: e.summary()["ms"], reverse=True):
-        cell = entrant.summary() | {"spelling": entrant.name}
+    for entrant in sorted(entrants, key=lambda e: e.summary(best_block)["ms"], reverse=True):
+        cell = entrant.summary(best_block) | {"spelling": entrant.name}
         remark = entrant.worker.ask(stage.remark, entrant.name)
         row[entrant.worker.contender] = cell | ({"remark": remark} if remark else {})
     return row
+
+
+def tiny_calls(workers: Workers, case: Case, rounds: int) -> Row:
+    """On a shared core the interpreter's speed flips twofold, and a median lands on either side."""
+    return against_peers(workers, case, 4 * rounds, best_block=True)
 
 
 def peak_memory(workers: Workers, case: Case, _rounds: int) -> Row:
@@ -176,7 +181,7 @@ SUITES = {
     "other-shapes": Suite(
         "awkward shapes and layouts", lambda: load_cases("other_shapes.json"), against_peers
     ),
-    "tiny": Suite("4 x 16 inputs", _tiny_cases, against_peers, (OURS, REFERENCE, "PyTorch")),
+    "tiny": Suite("4 x 16 inputs", _tiny_cases, tiny_calls, (OURS, REFERENCE, "PyTorch")),
     "pairwise": Suite(
         "cdist and nearest beside KeOps and SciPy", _pairwise_cases, pairs_of_points, ("pairwise",)
     ),

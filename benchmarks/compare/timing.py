@@ -30,12 +30,13 @@ class Entrant:
         contender = self.worker.contender
         return "peers" if contender in PEERS else COPY if contender == COPY else self.name
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self, best_block: bool = False) -> dict[str, Any]:
         """The spread is half the interquartile range, over the median."""
         if len(self.blocks) < 3:  # It was cut. Its best block is the least that it lost by.
             return {"ms": float(f"{min(self.blocks) * 1e3:.4g}"), "spread": None}
         low, median, high = statistics.quantiles(self.blocks, method="inclusive")
-        return {"ms": float(f"{median * 1e3:.4g}"), "spread": round((high - low) / 2 / median, 3)}
+        seconds = min(self.blocks) if best_block else median
+        return {"ms": float(f"{seconds * 1e3:.4g}"), "spread": round((high - low) / 2 / median, 3)}
 
 
 def race(entrants: Sequence[Entrant], rounds: int) -> None:

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -39,7 +40,8 @@ void check_every_lag(std::int64_t columns, std::int64_t pitch, Convert convert) 
     return Tensor::view(memory.data() + at, {rows, columns}, Strides{pitch, 1});
   };
   const auto holds = [&](std::int64_t at, const std::vector<T>& expected) {
-    return std::memcmp(&memory[at - 1], &untouched, sizeof(T)) == 0 &&
+    return std::ranges::equal(std::as_bytes(std::span(&memory[at - 1], 1)),
+                              std::as_bytes(std::span(&untouched, 1))) &&
            std::memcmp(&memory[at], expected.data(), expected.size() * sizeof(T)) == 0;
   };
 
