@@ -10,7 +10,7 @@ from dataclasses import dataclass
 # All kernels of float32 and the 16-bit floats, so those of every workload too.
 SINGLE_PRECISION = re.compile(r"\bfloat\b|move_elements<[24]>")
 STREAMS = re.compile(r"^(sweep|move_elements)<")
-ONLY_FOLDS = re.compile(r"^sweep<(Finishing|PlainNorm|RescaledTotal|Ties)\b")
+ONLY_FOLDS = re.compile(r"^sweep<(Finishing|PlainNorm|RescaledTotal|Ties|AnyTied)\b")
 ONLY_STORES = re.compile(r"^sweep<NormGrad<Count>")  # Its gradient is 0, whatever the inputs.
 USES_TILES = re.compile(r"^(measure_distances|sum_gradients|find_nearest)<")
 
