@@ -1,5 +1,6 @@
 #pragma once
 
+#include "pullback/accumulate.h"
 #include "pullback/basic.h"
 #include "pullback/context.h"
 #include "pullback/device.h"

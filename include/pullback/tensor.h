@@ -5,6 +5,7 @@
 #include <optional>
 #include <type_traits>
 
+#include "pullback/accumulate.h"
 #include "pullback/context.h"
 #include "pullback/device.h"
 #include "pullback/dtype.h"
@@ -98,10 +99,12 @@ class Tensor {
 /// undefined tensor is allocated, and a defined one is checked and written.
 struct Gradient {
   Tensor* dx = nullptr;
+  Accumulate accumulate{};
 };
 struct Gradients {
   Tensor* dx = nullptr;
   Tensor* dy = nullptr;
+  Accumulate accumulate{};
 };
 
 }  // namespace pullback

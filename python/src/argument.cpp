@@ -86,6 +86,15 @@ bool Argument::flag() const {
   return PyObject_IsTrue(number.ptr()) != 0;
 }
 
+Accumulate Argument::flags() const {
+  const nb::object items = plain_number(*this);
+  if (!is_tuple_or_list(items)) return flag();
+  if (nb::len(items) > kMaxRank) refuse(ErrorCode::InvalidArgument, "has too many flags");
+  Dims flags;
+  for (const nb::handle item : items) flags.push_back(with(item).flag());
+  return Accumulate(flags);
+}
+
 std::int64_t Argument::integer() const {
   const nb::object number = plain_number(*this);
   if (!is_integer(number)) refuse_type("an integer");
@@ -144,15 +153,19 @@ DType Argument::dtype() const {
   return *result;
 }
 
+std::string_view Argument::text(std::string_view expected) const {
+  Py_ssize_t size = 0;
+  const char* data = PyUnicode_AsUTF8AndSize(value.ptr(), &size);
+  if (data == nullptr) {
+    PyErr_Clear();
+    refuse_type(expected);
+  }
+  return {data, static_cast<std::size_t>(size)};
+}
+
 Functors Argument::functors() const {
   const auto text = [&](nb::handle item) {
-    Py_ssize_t size = 0;
-    const char* data = PyUnicode_AsUTF8AndSize(item.ptr(), &size);
-    if (data == nullptr) {
-      PyErr_Clear();
-      refuse_type("a formula such as 'relu(x + y)', or a pair of names");
-    }
-    return std::string_view(data, static_cast<std::size_t>(size));
+    return with(item).text("a formula such as 'relu(x + y)', or a pair of names");
   };
   const bool is_sequence = is_tuple_or_list(value);
   if (is_sequence && nb::len(value) != 2) {

@@ -36,12 +36,14 @@ struct Argument {
   Argument with(nb::handle other) const { return {op, name, other}; }
 
   bool flag() const;
+  Accumulate flags() const;  ///< A flag or a sequence of them.
   std::int64_t integer() const;
   double real() const;
   Scalar scalar() const;
   Dims dims() const;  ///< An integer or a sequence of them.
   DType dtype() const;
   Functors functors() const;
+  std::string_view text(std::string_view expected) const;
 };
 
 inline bool is_tuple_or_list(nb::handle value) {

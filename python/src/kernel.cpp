@@ -21,6 +21,10 @@ Schema::Value read_value(const Schema::Attribute& declared, const Argument& give
       return given.dims();
     case Schema::Type::DType:
       return given.dtype();
+    case Schema::Type::Text:
+      return std::string(given.text("a string"));
+    case Schema::Type::Flags:
+      return given.flags();
     case Schema::Type::Functors:
       break;
   }

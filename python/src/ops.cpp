@@ -27,7 +27,8 @@ nb::dict described(const std::vector<Entry>& entries, const Word& word) {
 }
 
 const char* word_for(Schema::Role role) {
-  return std::array{"values", "wide or same", "indices", "shape"}.at(static_cast<int>(role));
+  return std::array{"values", "wide or same", "indices", "labels", "shape"}.at(
+      static_cast<int>(role));
 }
 
 void bind_schema(nb::class_<OpKernel>& type) {
@@ -53,8 +54,8 @@ void bind_schema(nb::class_<OpKernel>& type) {
       .def_prop_ro("attributes",
                    [](const OpKernel& self) {
                      return described(self.schema().attributes, [](const auto& attribute) {
-                       constexpr std::array kTypes{"flag", "integer", "real",    "number",
-                                                   "dims", "dtype",   "functors"};
+                       constexpr std::array kTypes{"flag",  "integer",  "real", "number", "dims",
+                                                   "dtype", "functors", "text", "flags"};
                        return concat(kTypes.at(static_cast<int>(attribute.type)),
                                      takes_none(attribute) ? "?" : "");
                      });

@@ -75,6 +75,13 @@ class Call {
   void expect_shape(const char* name, const Tensor& tensor, const Shape& shape) const;
   Shape broadcast(const Shape& x, const Shape& y, const char* names = "x and y") const;
 
+  /// The first `gradients` outputs, wanted or not, are those that the flags speak of. The last
+  /// `optional` of them may go without a flag.
+  void accumulate(const Accumulate& flags, int gradients, int optional = 0);
+
+  /// Whether it is an output that is added to, or a view of one. Launches see to that themselves.
+  bool accumulates(const Tensor& view) const;
+
   /// Checks or allocates an output; undefined if it is not wanted. It may be the same view as an
   /// input only if it has `unbroadcast_size` elements: neither is then repeated or reduced.
   const Tensor& output(const char* name, Tensor* out, const Shape& shape, DType dtype,
@@ -113,6 +120,7 @@ class Call {
     const char* name = nullptr;
     Tensor* destination = nullptr;
     Tensor tensor;
+    bool accumulates = false;
   };
 
   void read_any_dtype(const char* name, const Tensor& input);
@@ -121,6 +129,7 @@ class Call {
                       std::int64_t unbroadcast_size) const;
   const Tensor& add_output(const char* name, Tensor* out, const Shape& shape, DType dtype,
                            std::int64_t unbroadcast_size, const Tensor* model);
+  Operand output_operand(const Tensor& output, int rank) const;
   void add_sweep(const Work& work, Tensors inputs,
                  const std::array<const Tensor*, kMaxOutputs>& outputs, int reduced);
   void add_move(Move move, const Tensor& target);
@@ -133,6 +142,7 @@ class Call {
   const Input* sets_dtype_ = nullptr;
   std::array<Output, kMaxOutputs> outputs_{};
   std::size_t output_count_ = 0;
+  std::uint32_t accumulating_ = 0;  ///< A bit for each output that is still to be declared.
 
   // The lists of nearly any call fit here, which spares it the heap.
   alignas(Launch) std::array<std::byte, (kUsualLaunches + 1) * sizeof(Launch)> list_memory_;

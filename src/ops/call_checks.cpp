@@ -1,6 +1,7 @@
 // The half of Call that checks inputs and provides outputs.
 
 #include <span>
+#include <utility>
 
 #include "ops/call.h"
 #include "plan/axes.h"
@@ -91,13 +92,32 @@ Shape Call::broadcast(const Shape& x, const Shape& y, const char* names) const {
   return result;
 }
 
+void Call::accumulate(const Accumulate& flags, int gradients, int optional) {
+  if (const int size = flags.size().value_or(gradients);
+      size > gradients || size < gradients - optional) {
+    refuse("accumulate must be one flag or have one for each of the ", gradients - optional,
+           " gradients, got ", size);
+  }
+  for (int i = 0; i < gradients; ++i) accumulating_ |= std::uint32_t{flags[i]} << i;
+}
+
+bool Call::accumulates(const Tensor& view) const {
+  return std::ranges::any_of(std::span(outputs_).first(output_count_), [&](const Output& output) {
+    return output.accumulates && view.has_values() && may_overlap(view, output.tensor);
+  });
+}
+
 void Call::check_supplied(const Output& output, const Shape& shape, DType dtype,
                           std::int64_t unbroadcast_size) const {
   const char* name = output.name;
   const Tensor& out = output.tensor;
   if (!out.has_values()) refuse(name, " must be memory to write to, got only a shape");
   expect_shape(name, out, shape);
-  if (out.dtype() != dtype) refuse_type(name, " must be ", dtype, ", got ", out.dtype());
+  const DType other = output.accumulates ? wide_type(dtype) : dtype;
+  if (out.dtype() != dtype && out.dtype() != other) {
+    refuse_type(name, " must be ", dtype, other == dtype ? "" : concat(" or ", other), ", got ",
+                out.dtype());
+  }
   expect_device(name, out);
   if (out.read_only()) refuse(name, " must be writable, got a read-only view");
   if (may_overlap_itself(out)) {
@@ -137,7 +157,11 @@ const Tensor& Call::output_like(const Tensor& model, const char* name, Tensor* o
 
 const Tensor& Call::add_output(const char* name, Tensor* out, const Shape& shape, DType dtype,
                                std::int64_t unbroadcast_size, const Tensor* model) {
+  const bool accumulates = (std::exchange(accumulating_, accumulating_ >> 1) & 1) != 0;
   if (out == nullptr) return kAbsent;
+  if (accumulates && !out->defined()) {
+    refuse(name, " must be supplied to accumulate into it, got none");
+  }
   if (shape.size() > kMaxRank) {
     refuse("the rank of ", name, " must be at most ", kMaxRank, ", got shape ", shape);
   }
@@ -149,6 +173,7 @@ const Tensor& Call::add_output(const char* name, Tensor* out, const Shape& shape
   Output& output = outputs_.at(output_count_);
   output.name = name;
   output.destination = out;
+  output.accumulates = accumulates;
   if (out->defined()) {
     output.tensor = *out;
     check_supplied(output, shape, dtype, unbroadcast_size);

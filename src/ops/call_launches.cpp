@@ -19,6 +19,12 @@ void Call::add_launch(const Launch& launch) {
   if (ctx_.device() != Device::abstract()) launches_.push_back(launch);
 }
 
+Operand Call::output_operand(const Tensor& output, int rank) const {
+  Operand operand = operand_of(output, rank);
+  operand.accumulates = accumulates(output);
+  return operand;
+}
+
 void Call::add_sweep(const Work& work, Tensors inputs,
                      const std::array<const Tensor*, kMaxOutputs>& outputs, int reduced) {
   Sweep& sweep = std::get<Sweep>(launches_.emplace_back(std::in_place_type<Sweep>));
@@ -39,7 +45,10 @@ void Call::add_sweep(const Work& work, Tensors inputs,
   };
   // The inputs come first, so that a tie between a read and a write goes to the read.
   for (std::size_t i = 0; const TensorRef input : inputs) place(input.tensor, sweep.inputs.at(i++));
-  for (std::size_t i = 0; i < outputs.size(); ++i) place(outputs[i], sweep.outputs[i]);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    place(outputs[i], sweep.outputs[i]);
+    sweep.outputs[i].accumulates = outputs[i] != nullptr && accumulates(*outputs[i]);
+  }
   simplify_axes(sweep.extents, std::span(operands).first(count));
 }
 
@@ -74,7 +83,7 @@ void Call::sweep(const Work& work, Tensors inputs, Tensors outputs) {
 void Call::add_move(Move move, const Tensor& target) {
   if (target.size() == 0 || ctx_.device() == Device::abstract()) return;
   move.extents = target.shape();
-  move.target = operand_of(target, target.rank());
+  move.target = output_operand(target, target.rank());
   simplify_axes(move.extents, std::array{&move.target, &move.source},
                 move.band ? &move.band->slopes : nullptr);
   launches_.emplace_back(move);
@@ -85,7 +94,7 @@ void Call::move(const Tensor& source, const Tensor& target, std::optional<Move::
 }
 
 void Call::fill(const Tensor& target, const std::array<std::byte, 16>& element) {
-  add_move({.fill = element}, target);
+  if (!accumulates(target)) add_move({.fill = element}, target);  // A gradient of zeros.
 }
 
 void Call::finish() {

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
@@ -20,8 +21,9 @@ struct Schema {
   enum class Role : std::uint8_t {
     Values,      ///< In the one dtype of the call.
     WideOrSame,  ///< In that dtype or its wide type.
-    Indices,
-    Shape,  ///< Only its shape is used, so it may have any dtype and device.
+    Indices,     ///< int64.
+    Labels,      ///< int32 or int64.
+    Shape,       ///< Only its shape is used, so it may have any dtype and device.
   };
 
   struct Input {
@@ -32,9 +34,21 @@ struct Schema {
     bool (*is_read)(const BoundArguments&) = nullptr;
   };
 
-  /// A Flag or an Integer is an int64, a Real is a double, and a Number is a Scalar.
-  enum class Type : std::uint8_t { Flag, Integer, Real, Number, Dims, DType, Functors };
-  using Value = std::variant<std::monostate, std::int64_t, double, Scalar, Dims, DType, Functors>;
+  /// A Flag or an Integer is an int64, a Real is a double, a Number is a Scalar, and Flags are an
+  /// Accumulate.
+  enum class Type : std::uint8_t {
+    Flag,
+    Integer,
+    Real,
+    Number,
+    Dims,
+    DType,
+    Functors,
+    Text,
+    Flags
+  };
+  using Value = std::variant<std::monostate, std::int64_t, double, Scalar, Dims, DType, Functors,
+                             std::string, Accumulate>;
 
   struct Attribute {
     std::string_view name;
@@ -43,6 +57,9 @@ struct Schema {
     std::optional<Value> otherwise{};
   };
   static constexpr std::monostate kNone{};
+
+  /// Every backward has it.
+  static Attribute accumulate() { return {"accumulate", Type::Flags, Accumulate()}; }
 
   struct Output {
     std::string_view name;
@@ -82,6 +99,7 @@ class BoundArguments {
     return value != nullptr ? std::optional(*value) : std::nullopt;
   }
   bool flag(std::string_view name) const { return get<std::int64_t>(name) != 0; }
+  const Accumulate& accumulate() const { return get<Accumulate>("accumulate"); }
   Axes axes(std::string_view name) const {
     const std::optional<Dims> list = optional<Dims>(name);
     return list ? Axes(*list) : Axes();

@@ -20,6 +20,9 @@ struct Operand {
   DType dtype = DType::Float32;
   Strides strides{};
 
+  /// An output gets what it holds plus the unrounded value. It may then have the wide type.
+  bool accumulates = false;
+
   explicit operator bool() const { return data != nullptr; }
   std::int64_t element_bytes() const { return static_cast<std::int64_t>(size_of(dtype)); }
 };

@@ -62,6 +62,11 @@ Schema::Value bind_attribute(std::string_view op, const Schema::Attribute& decla
                                                    : reader.as<Dims>("list");
     case Schema::Type::DType:
       return reader.as<DType>("dtype");
+    case Schema::Type::Text:
+      return reader.as<std::string>("string");
+    case Schema::Type::Flags:
+      return std::holds_alternative<Scalar>(given) ? Accumulate(reader.integer() != 0)
+                                                   : Accumulate(reader.as<Dims>("list"));
     case Schema::Type::Functors:
       break;
   }
