@@ -45,7 +45,8 @@ void full(const Context& ctx, const Shape& shape, const Scalar& value, const Ful
 Tensor full(const Context& ctx, const Shape& shape, const Scalar& value,
             const FullOptions& options = {});
 
-/// Keeps every bit. With a GPU's context, x or a supplied output may be on the CPU, and x may be on
+/// Keeps every bit, unless x and a supplied output are different floats: then it rounds once, to
+/// nearest even. With a GPU's context, x or a supplied output may be on the CPU, and x may be on
 /// another GPU. A copy to the CPU waits for the stream.
 void copy(const Context& ctx, const Tensor& x, Tensor* out);
 Tensor copy(const Context& ctx, const Tensor& x);

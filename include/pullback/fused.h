@@ -40,6 +40,7 @@ struct FusedGradients {
   Tensor* dx = nullptr;
   Tensor* dy = nullptr;
   Tensor* dintermediate = nullptr;
+  Accumulate accumulate{};
 };
 
 void fused_elemwise_activation_grad(const Context& ctx, const FusedSaved& saved, const Tensor& grad,

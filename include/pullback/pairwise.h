@@ -11,6 +11,7 @@ namespace pullback {
 struct PairwiseGradients {
   Tensor* dx1 = nullptr;
   Tensor* dx2 = nullptr;
+  Accumulate accumulate{};
 };
 
 struct CdistOptions {

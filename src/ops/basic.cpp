@@ -107,7 +107,8 @@ void copy(const Context& ctx, const Tensor& x, Tensor* out) {
   }
   Call call(ctx, "copy");
   const DType dtype = call.read("x", x, Accepts::All);
-  call.move(x, call.output("out", out, x.shape(), dtype, x.size()));
+  const bool casts = out != nullptr && out->defined() && is_float(dtype) && is_float(out->dtype());
+  call.move(x, call.output("out", out, x.shape(), casts ? out->dtype() : dtype, x.size()));
   call.finish();
 }
 

@@ -103,6 +103,7 @@ class Call {
   void move(const Tensor& source, const Tensor& target, std::optional<Move::Band> band = {});
   void fill(const Tensor& target, const std::array<std::byte, 16>& element = {});
   void add_launch(const Launch& launch);
+  Operand output_operand(const Tensor& output, int rank) const;
 
   /// Runs the launches, and hands over the outputs.
   void finish();
@@ -129,7 +130,6 @@ class Call {
                       std::int64_t unbroadcast_size) const;
   const Tensor& add_output(const char* name, Tensor* out, const Shape& shape, DType dtype,
                            std::int64_t unbroadcast_size, const Tensor* model);
-  Operand output_operand(const Tensor& output, int rank) const;
   void add_sweep(const Work& work, Tensors inputs,
                  const std::array<const Tensor*, kMaxOutputs>& outputs, int reduced);
   void add_move(Move move, const Tensor& target);

@@ -162,6 +162,9 @@ const Tensor& Call::add_output(const char* name, Tensor* out, const Shape& shape
   if (accumulates && !out->defined()) {
     refuse(name, " must be supplied to accumulate into it, got none");
   }
+  if (accumulates && dtype == DType::Bool) {
+    refuse_type(name, " must have a numeric dtype to accumulate into it, got ", dtype);
+  }
   if (shape.size() > kMaxRank) {
     refuse("the rank of ", name, " must be at most ", kMaxRank, ", got shape ", shape);
   }

@@ -5,6 +5,7 @@
 #include "cpu/backend.h"
 #include "gpu/backend.h"
 #include "ops/call.h"
+#include "ops/reinterpret.h"
 #include "plan/axes.h"
 
 namespace pullback {
@@ -90,6 +91,10 @@ void Call::add_move(Move move, const Tensor& target) {
 }
 
 void Call::move(const Tensor& source, const Tensor& target, std::optional<Move::Band> band) {
+  if (is_complex(target.dtype()) && accumulates(target)) {
+    if (band) band->slopes.push_back(0);
+    return move(as_reals(*this, source), as_reals(*this, target), band);
+  }
   add_move({.source = operand_of(source, target.rank()), .band = band}, target);
 }
 

@@ -25,12 +25,13 @@ void expand_to(Call& call, const Tensor& x, const Shape& shape, Tensor* out) {
 }
 
 void sum_to_shape(const Context& ctx, const char* op, const Tensor& x, const Tensor& grad,
-                  Tensor* dx) {
+                  const Gradient& out) {
   Call call(ctx, op);
   call.use_shape("x", x);
   const DType dtype = call.read("grad", grad, Accepts::AllButBool);
   check_expands(call, x.shape(), grad.shape(), "the shape of grad");
-  sum_down(call, grad, call.output("dx", dx, x.shape(), dtype, grad.size()));
+  call.accumulate(out.accumulate, 1);
+  sum_down(call, grad, call.output("dx", out.dx, x.shape(), dtype, grad.size()));
   call.finish();
 }
 
@@ -67,11 +68,11 @@ Tensor expand_as(const Context& ctx, const Tensor& x, const Tensor& y) {
 
 void expand_grad(const Context& ctx, const ExpandSaved& saved, const Tensor& grad,
                  const Gradient& out) {
-  sum_to_shape(ctx, "expand_grad", saved.x, grad, out.dx);
+  sum_to_shape(ctx, "expand_grad", saved.x, grad, out);
 }
 void expand_as_grad(const Context& ctx, const ExpandSaved& saved, const Tensor& grad,
                     const Gradient& out) {
-  sum_to_shape(ctx, "expand_as_grad", saved.x, grad, out.dx);
+  sum_to_shape(ctx, "expand_as_grad", saved.x, grad, out);
 }
 
 std::vector<Schema> expand_schemas() {
@@ -92,16 +93,18 @@ std::vector<Schema> expand_schemas() {
     return Schema{.name = name,
                   .dtypes = Accepts::AllButBool,
                   .inputs = {{"x", Schema::Role::Shape}, {"grad"}},
+                  .attributes = {Schema::accumulate()},
                   .outputs = {{"dx"}},
                   .run = run};
   };
   return {to_shape, as_other,
-          backward("expand_grad",
-                   [](const Context& ctx, const BoundArguments& a) {
-                     expand_grad(ctx, {a.input("x")}, a.input("grad"), {a.output("dx")});
-                   }),
+          backward(
+              "expand_grad",
+              [](const Context& ctx, const BoundArguments& a) {
+                expand_grad(ctx, {a.input("x")}, a.input("grad"), {a.output("dx"), a.accumulate()});
+              }),
           backward("expand_as_grad", [](const Context& ctx, const BoundArguments& a) {
-            expand_as_grad(ctx, {a.input("x")}, a.input("grad"), {a.output("dx")});
+            expand_as_grad(ctx, {a.input("x")}, a.input("grad"), {a.output("dx"), a.accumulate()});
           })};
 }
 

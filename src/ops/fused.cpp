@@ -180,6 +180,7 @@ void fused_elemwise_activation_grad(const Context& ctx, const FusedSaved& saved,
     call.expect_shape("intermediate", saved.intermediate, f.intermediate_shape);
   }
 
+  call.accumulate(out.accumulate, 3, /*optional=*/out.dintermediate == nullptr ? 1 : 0);
   Backward b{.g = grad,
              .x = used.x ? f.like_x(saved.x) : kAbsent,
              .y = used.y ? f.like_y(saved.y) : kAbsent,
@@ -231,13 +232,13 @@ std::vector<Schema> fused_schemas() {
                  {"grad"},
                  {.name = "result", .optional = true},
                  {.name = "intermediate", .optional = true}},
-      .attributes = {functors, axis, scale},
+      .attributes = {functors, axis, scale, Schema::accumulate()},
       .outputs = {{"dx"}, {"dy"}, {.name = "dintermediate", .optional = true}},
       .run = [](const Context& ctx, const BoundArguments& a) {
         fused_elemwise_activation_grad(
             ctx, {a.input("x"), a.input("y"), a.input("result"), a.input("intermediate")},
             a.input("grad"), kOptions(a),
-            {a.output("dx"), a.output("dy"), a.output("dintermediate")});
+            {a.output("dx"), a.output("dy"), a.output("dintermediate"), a.accumulate()});
       }};
   return {forward, backward};
 }

@@ -50,6 +50,7 @@ void p_norm_grad(const Context& ctx, const NormSaved& saved, const Tensor& grad,
   const auto& [x, result] = saved;
   const PNormJob job = read_p_norm(call, x, options);
   job.read_grad_and_result(grad, result);
+  call.accumulate(out.accumulate, 1);
   job.backward(grad, result, call.output("dx", out.dx, x.shape(), x.dtype(), job.size()), {});
   call.finish();
 }
@@ -60,6 +61,7 @@ void dist_grad(const Context& ctx, const DistSaved& saved, const Tensor& grad,
   const auto& [x, y, result] = saved;
   const PNormJob job = read_dist(call, x, y, options);
   job.read_grad_and_result(grad, result);
+  call.accumulate(out.accumulate, 2);
   const Tensor& dx = call.output("dx", out.dx, x.shape(), x.dtype(), job.size());
   const Tensor& dy = call.output("dy", out.dy, y.shape(), y.dtype(), job.size());
   job.backward(grad, result, dx, dy);
@@ -87,11 +89,11 @@ std::vector<Schema> norm_schemas() {
                             }};
   const Schema norm_backward{.name = "p_norm_grad",
                              .inputs = {{"x"}, grad, result},
-                             .attributes = {p, axis, keepdim},
+                             .attributes = {p, axis, keepdim, Schema::accumulate()},
                              .outputs = {{"dx"}},
                              .run = [](const Context& ctx, const BoundArguments& a) {
                                p_norm_grad(ctx, {a.input("x"), a.input("result")}, a.input("grad"),
-                                           kOptions(a), {a.output("dx")});
+                                           kOptions(a), {a.output("dx"), a.accumulate()});
                              }};
   const Schema dist_forward{.name = "dist",
                             .inputs = {{"x"}, {"y"}},
@@ -102,12 +104,12 @@ std::vector<Schema> norm_schemas() {
                             }};
   const Schema dist_backward{.name = "dist_grad",
                              .inputs = {{"x"}, {"y"}, grad, result},
-                             .attributes = {p, axis, keepdim},
+                             .attributes = {p, axis, keepdim, Schema::accumulate()},
                              .outputs = {{"dx"}, {"dy"}},
                              .run = [](const Context& ctx, const BoundArguments& a) {
                                dist_grad(ctx, {a.input("x"), a.input("y"), a.input("result")},
                                          a.input("grad"), kOptions(a),
-                                         {a.output("dx"), a.output("dy")});
+                                         {a.output("dx"), a.output("dy"), a.accumulate()});
                              }};
   return {norm_forward, norm_backward, dist_forward, dist_backward};
 }

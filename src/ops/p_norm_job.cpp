@@ -127,13 +127,14 @@ void PNormJob::steep_backward(const Tensor& g, const Tensor& dx, const Tensor& d
 }
 
 /// A wrong guess costs a second sweep, so the norms must be too few for chance to tie one. That
-/// sweep needs the inputs again, and the first has no reduced output to spare for a gradient.
+/// sweep needs the inputs again, and the first has no reduced output to spare for a gradient. What
+/// was added to an output cannot be taken back.
 bool PNormJob::worth_guessing_no_ties(const Tensor& dx, const Tensor& dy) const {
   // Chance ties are common among 16-bit values, and rare among wider ones.
   const std::int64_t few = size_of(x_.dtype()) == 2 ? 4 : 1 << 16;
   const auto is_plain = [&](const Tensor& out) {
-    return !out.defined() || (out.size() == size_ && !may_overlap(out, x_) &&
-                              !(y_.defined() && may_overlap(out, y_)));
+    return !out.defined() || (out.size() == size_ && !call_.accumulates(out) &&
+                              !may_overlap(out, x_) && !(y_.defined() && may_overlap(out, y_)));
   };
   return !pair_loops_ && reduced_.terms > 1 && element_count(reduced_.kept) <= few &&
          is_plain(dx) && is_plain(dy);

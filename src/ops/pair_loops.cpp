@@ -106,6 +106,7 @@ bool PairLoops::gradient(Call& call, const Tensor& norm, const Tensor& g, const 
   DistancesGrad launch{pairs_, operand(norm, n_axis_, m_axis_), operand(g, n_axis_, m_axis_),
                        operand(dx, n_axis_, d_axis_), chunk};
   if (runs == 1 && dx.size() == sums) {
+    launch.out.accumulates = call.accumulates(dx);
     call.add_launch(launch);
     return true;
   }

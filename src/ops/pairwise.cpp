@@ -101,6 +101,7 @@ void cdist_grad(const Context& ctx, const CdistSaved& saved, const Tensor& grad,
   const auto& [x1, x2, result] = saved;
   const PNormJob job = read_cdist(call, x1, x2, options.p);
   job.read_grad_and_result(grad, result);
+  call.accumulate(out.accumulate, 2);
   const Tensor& dx1 = call.output_like(x1, "dx1", out.dx1, x1.shape(), x1.dtype());
   const Tensor& dx2 = call.output_like(x2, "dx2", out.dx2, x2.shape(), x2.dtype());
   job.backward(grad, result, as_rows(dx1), as_columns(dx2));
@@ -143,6 +144,7 @@ void nearest_grad(const Context& ctx, const NearestSaved& saved, const Tensor& g
   call.expect_shape("grad", grad, shape);
   check_row_numbers(call, indices, pairs.m);
 
+  call.accumulate(out.accumulate, 2);
   const Tensor& dx1 = call.output_like(x1, "dx1", out.dx1, x1.shape(), pairs.dtype);
   const Tensor& dx2 = call.output_like(x2, "dx2", out.dx2, x2.shape(), pairs.dtype);
   if (indices.size() == 0) {
@@ -151,7 +153,7 @@ void nearest_grad(const Context& ctx, const NearestSaved& saved, const Tensor& g
   } else if (dx1.size() > 0 || dx2.size() > 0) {
     const int rank = shape.size();
     call.add_launch(NearestGrad{pairs, k, operand_of(indices, rank), operand_of(grad, rank),
-                                operand_of(dx1, rank), operand_of(dx2, rank)});
+                                call.output_operand(dx1, rank), call.output_operand(dx2, rank)});
   }
   call.finish();
 }
@@ -172,11 +174,11 @@ std::vector<Schema> pairwise_schemas() {
   const Schema cdist_backward{
       .name = "cdist_grad",
       .inputs = {{"x1"}, {"x2"}, grad, {"result", Role::WideOrSame, /*optional=*/true}},
-      .attributes = {p},
+      .attributes = {p, Schema::accumulate()},
       .outputs = {{"dx1"}, {"dx2"}},
       .run = [](const Context& ctx, const BoundArguments& a) {
         cdist_grad(ctx, {a.input("x1"), a.input("x2"), a.input("result")}, a.input("grad"),
-                   {a.get<double>("p")}, {a.output("dx1"), a.output("dx2")});
+                   {a.get<double>("p")}, {a.output("dx1"), a.output("dx2"), a.accumulate()});
       }};
   const Schema nearest_forward{.name = "nearest",
                                .inputs = {{"x1"}, {"x2"}},
@@ -190,11 +192,11 @@ std::vector<Schema> pairwise_schemas() {
   const Schema nearest_backward{
       .name = "nearest_grad",
       .inputs = {{"x1"}, {"x2"}, {"indices", Role::Indices}, grad},
-      .attributes = {p},
+      .attributes = {p, Schema::accumulate()},
       .outputs = {{"dx1"}, {"dx2"}},
       .run = [](const Context& ctx, const BoundArguments& a) {
         nearest_grad(ctx, {a.input("x1"), a.input("x2"), a.input("indices")}, a.input("grad"),
-                     {a.get<double>("p")}, {a.output("dx1"), a.output("dx2")});
+                     {a.get<double>("p")}, {a.output("dx1"), a.output("dx2"), a.accumulate()});
       }};
   return {cdist_forward, cdist_backward, nearest_forward, nearest_backward};
 }

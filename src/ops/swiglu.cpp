@@ -59,6 +59,7 @@ void swiglu_grad(const Context& ctx, const SwigluSaved& saved, const Tensor& gra
   call.expect_shape("grad", grad, shape);
 
   const Work work{math::kFormula<math::SwigluGrad>, dtype, shape};
+  call.accumulate(out.accumulate, 2, /*optional=*/y.defined() ? 0 : 1);
   const Tensor& dx = call.output("dx", out.dx, x.shape(), dtype, x.size());
   if (y.defined()) {
     const Tensor& dy = call.output("dy", out.dy, y.shape(), dtype, y.size());
@@ -78,10 +79,11 @@ std::vector<Schema> swiglu_schemas() {
                        }};
   const Schema backward{.name = "swiglu_grad",
                         .inputs = {{"x"}, y, {"grad"}},
+                        .attributes = {Schema::accumulate()},
                         .outputs = {{"dx"}, {"dy"}},
                         .run = [](const Context& ctx, const BoundArguments& a) {
                           swiglu_grad(ctx, {a.input("x"), a.input("y")}, a.input("grad"),
-                                      {a.output("dx"), a.output("dy")});
+                                      {a.output("dx"), a.output("dy"), a.accumulate()});
                         }};
   return {forward, backward};
 }

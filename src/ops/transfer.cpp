@@ -5,7 +5,8 @@
 #include "plan/axes.h"
 #include "pullback/basic.h"
 
-// Only plain bytes cross between devices. Any other layout is packed or unpacked on its own side.
+// Only plain bytes cross between devices. Any other layout is packed or unpacked on its own side,
+// and a cast is made on the call's device.
 namespace pullback {
 namespace {
 
@@ -23,16 +24,17 @@ Context context_on(const Context& ctx, Device device) {
 }
 
 /// The tensor itself if it lies that way, or else new memory beside it that does.
-Tensor dense_beside(const Context& ctx, const Tensor& tensor, const Strides& strides) {
-  if (lies_as(tensor, strides)) return tensor;
-  return Tensor::empty(context_on(ctx, tensor.device()), tensor.shape(), tensor.dtype(), strides);
+Tensor dense_beside(const Context& ctx, const Tensor& tensor, DType dtype, const Strides& strides) {
+  if (tensor.dtype() == dtype && lies_as(tensor, strides)) return tensor;
+  return Tensor::empty(context_on(ctx, tensor.device()), tensor.shape(), dtype, strides);
 }
 
 void send(const Context& ctx, const Tensor& x, Tensor out) {
   const bool x_is_remote = x.device() != ctx.device();
-  const Strides strides = dense_strides_like(x_is_remote ? x : out);
-  Tensor packed = dense_beside(ctx, x, strides);
-  const Tensor landed = dense_beside(ctx, out, strides);
+  const Tensor& remote = x_is_remote ? x : out;
+  const Strides strides = dense_strides_like(remote);
+  Tensor packed = dense_beside(ctx, x, remote.dtype(), strides);
+  const Tensor landed = dense_beside(ctx, out, remote.dtype(), strides);
 
   const bool packs = packed.raw_data() != x.raw_data();
   if (packs) {
@@ -43,7 +45,7 @@ void send(const Context& ctx, const Tensor& x, Tensor out) {
     if (x_is_remote) source.synchronize();
   }
   gpu::copy_bytes(ctx, landed.raw_data(), out.device(), packed.raw_data(), x.device(),
-                  x.size() * size_of(x.dtype()));
+                  x.size() * size_of(packed.dtype()));
   if (out.device() == Device::cpu() || (packs && x_is_remote)) ctx.synchronize();
   if (landed.raw_data() != out.raw_data()) copy(context_on(ctx, out.device()), landed, &out);
 }

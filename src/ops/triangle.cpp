@@ -46,12 +46,14 @@ void apply_mask(Call& call, const Tensor& x, const TrilTriuOptions& options, con
 
 /// The mask is its own backward.
 void keep_triangle(const Context& ctx, const Names& names, const Tensor& x,
-                   const TrilTriuOptions& options, Tensor* out) {
+                   const TrilTriuOptions& options, Tensor* out, const Accumulate& accumulate = {}) {
   Call call(ctx, names.op);
   const DType dtype = call.read(names.input, x, Accepts::All);
   if (x.rank() < 2) call.refuse(names.input, " must have at least 2 axes, got shape ", x.shape());
+  call.accumulate(accumulate, 1);
   const Tensor& result = call.output(names.output, out, x.shape(), dtype, x.size());
-  if (result.defined() && ctx.device() == Device::cpu() && has_many_small_matrices(x)) {
+  if (result.defined() && ctx.device() == Device::cpu() && !accumulate[0] &&
+      has_many_small_matrices(x)) {
     apply_mask(call, x, options, result);
   } else {
     call.move(x, result, band_of(x.shape(), options));
@@ -83,15 +85,17 @@ Tensor tril_triu(const Context& ctx, const Tensor& x, const TrilTriuOptions& opt
 
 void tril_grad(const Context& ctx, const Tensor& grad, const TriangleOptions& options,
                const Gradient& out) {
-  keep_triangle(ctx, {"tril_grad", "grad", "dx"}, grad, {options.diagonal, true}, out.dx);
+  keep_triangle(ctx, {"tril_grad", "grad", "dx"}, grad, {options.diagonal, true}, out.dx,
+                out.accumulate);
 }
 void triu_grad(const Context& ctx, const Tensor& grad, const TriangleOptions& options,
                const Gradient& out) {
-  keep_triangle(ctx, {"triu_grad", "grad", "dx"}, grad, {options.diagonal, false}, out.dx);
+  keep_triangle(ctx, {"triu_grad", "grad", "dx"}, grad, {options.diagonal, false}, out.dx,
+                out.accumulate);
 }
 void tril_triu_grad(const Context& ctx, const Tensor& grad, const TrilTriuOptions& options,
                     const Gradient& out) {
-  keep_triangle(ctx, {"tril_triu_grad", "grad", "dx"}, grad, options, out.dx);
+  keep_triangle(ctx, {"tril_triu_grad", "grad", "dx"}, grad, options, out.dx, out.accumulate);
 }
 
 std::vector<Schema> triangle_schemas() {
@@ -103,6 +107,7 @@ std::vector<Schema> triangle_schemas() {
   };
   const auto backward = [](std::string_view name, std::vector<Schema::Attribute> attributes,
                            auto run) {
+    attributes.push_back(Schema::accumulate());
     return Schema{name, Accepts::All, {{"grad"}}, std::move(attributes), {{"dx"}}, run};
   };
   static constexpr auto kDiagonal = [](const BoundArguments& a) {
@@ -124,17 +129,17 @@ std::vector<Schema> triangle_schemas() {
               }),
       backward("tril_grad", {diagonal},
                [](const Context& ctx, const BoundArguments& a) {
-                 tril_grad(ctx, a.input("grad"), {kDiagonal(a)}, {a.output("dx")});
+                 tril_grad(ctx, a.input("grad"), {kDiagonal(a)}, {a.output("dx"), a.accumulate()});
                }),
       backward("triu_grad", {diagonal},
                [](const Context& ctx, const BoundArguments& a) {
-                 triu_grad(ctx, a.input("grad"), {kDiagonal(a)}, {a.output("dx")});
+                 triu_grad(ctx, a.input("grad"), {kDiagonal(a)}, {a.output("dx"), a.accumulate()});
                }),
-      backward(
-          "tril_triu_grad", {diagonal, lower},
-          [](const Context& ctx, const BoundArguments& a) {
-            tril_triu_grad(ctx, a.input("grad"), {kDiagonal(a), a.flag("lower")}, {a.output("dx")});
-          }),
+      backward("tril_triu_grad", {diagonal, lower},
+               [](const Context& ctx, const BoundArguments& a) {
+                 tril_triu_grad(ctx, a.input("grad"), {kDiagonal(a), a.flag("lower")},
+                                {a.output("dx"), a.accumulate()});
+               }),
   };
 }
 

@@ -34,7 +34,8 @@ inline constexpr int kMaxOutputs = 3;
 ///
 /// An operand nearly always has the launch's dtype, or the wide type if it is one of the formula's
 /// wide inputs. It may also be narrower: a 16-bit float for float32, and, for an input, bool or any
-/// integer for int64. A reduced output may be wide. A stored one may be the same view as an input.
+/// integer for int64. An output may be wide if it is reduced or accumulates. A stored one may be
+/// the same view as an input.
 struct Sweep {
   int formula = 0;  ///< Its place in math::Formulas.
   DType dtype = DType::Float32;
@@ -57,7 +58,8 @@ constexpr DType lane_type(DType dtype) {
   return is_integer(dtype) && dtype != DType::Int64 ? DType::Int32 : wide_type(dtype);
 }
 
-/// Copies elements bit for bit, or fills with one value.
+/// Copies elements bit for bit, or fills with one value. Without a band, it also casts one float to
+/// another. A target that accumulates has a source, and is neither bool nor complex.
 struct Move {
   /// Keeps the points where the indices times `slopes` add up to at most `limit`, and zeroes the
   /// rest. One slope is 1, one is -1 and the others are 0, less any whose axis had extent 1.

@@ -13,11 +13,13 @@ class Mover {
   Mover(const Target& target, const Move& move, const Operand& source)
       : target_(target),
         band_(move.band),
-        size_(move.target.element_bytes()),
+        accumulates_(move.target.accumulates),
+        casts_(source.dtype != move.target.dtype),
+        size_(source.element_bytes()),
         tiling_(move.extents, std::array{&move.target, &source}, size_),
         from_(tiling_.walk(source)),
         to_(tiling_.walk(move.target)),
-        non_temporal_(source.data != move.target.data &&
+        non_temporal_(source.data != move.target.data && !accumulates_ &&
                       worth_non_temporal(move.extents, std::array{&move.target, &source})) {
     if (band_) levels_ = tiling_.walk({.strides = band_->slopes}, 1);
   }
@@ -29,7 +31,14 @@ class Mover {
     while (const WorkQueue::Range range = queue.claim()) {
       Odometer tile(tiling_.grid, range.begin);
       for (std::int64_t item = range.begin; item < range.end; ++item, tile.advance()) {
-        move_tile(tile, staging, masked);
+        if (accumulates_) {
+          add_tile(tile, masked);
+        } else if (casts_) {
+          cast_tile(target_, from_.at(tile), tiling_.rows_at(tile), tiling_.columns_at(tile),
+                    to_.at(tile), non_temporal_);
+        } else {
+          move_tile(tile, staging, masked);
+        }
       }
     }
     if (non_temporal_) target_.store_fence();
@@ -89,9 +98,38 @@ class Mover {
     }
   }
 
+  void add_tile(const Odometer& tile, TileBuffer& masked) const {
+    const std::int64_t rows = tiling_.rows_at(tile);
+    const std::int64_t columns = tiling_.columns_at(tile);
+    if (!band_) return add_to_tile(target_, from_.at(tile), rows, columns, to_.at(tile));
+
+    // Only the columns that some row keeps are touched.
+    std::int64_t bytes = columns * size_;
+    Windows kept = windows(tile, bytes);
+    const std::int64_t begin = std::min(kept.begin_at(0, bytes), kept.begin_at(rows - 1, bytes));
+    bytes = std::max(kept.end_at(0, bytes), kept.end_at(rows - 1, bytes)) - begin;
+    if (bytes <= 0) return;
+    kept.begin -= begin;
+    kept.end -= begin;
+
+    MatrixView from = from_.at(tile).from(0, begin / size_);
+    if (rows > 1) {
+      const MatrixView staged{masked.data(), bytes, size_, from.dtype};
+      if (from.column_stride != size_) {
+        target_.gather(from, rows, bytes / size_, staged.data);
+        from = staged;
+      }
+      target_.copy_band(from, rows, bytes, kept, staged);
+      from = staged;
+    }
+    add_to_tile(target_, from, rows, bytes / size_, to_.at(tile).from(0, begin / size_));
+  }
+
   const Target& target_;
   const std::optional<Move::Band>& band_;
-  std::int64_t size_;
+  bool accumulates_;
+  bool casts_;
+  std::int64_t size_;  ///< Of the source's elements.
   Tiling tiling_;
   Tiling::Walk from_;
   Tiling::Walk to_;

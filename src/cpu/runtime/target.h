@@ -40,6 +40,12 @@ struct Target {
   void (*widen)(DType from, const std::byte* narrow, std::byte* wide, std::int64_t count);
   void (*narrow)(DType to, const std::byte* wide, std::byte* narrow, std::int64_t count);
 
+  /// For contiguous rows, anywhere in memory. In a sum, one side may have the other's lane type,
+  /// and a term of 0 leaves the bits as they are. A cast is between two different floats.
+  void (*add_row)(const MatrixView& from, std::int64_t count, const MatrixView& to);
+  void (*cast_row)(const MatrixView& from, std::int64_t count, const MatrixView& to,
+                   bool non_temporal);
+
   void (*distances)(const Context&, const Distances&);
   void (*distances_grad)(const Context&, const DistancesGrad&);
   void (*nearest)(const Context&, const Nearest&);

@@ -15,6 +15,8 @@ constinit const Target kTarget{
     .store_fence = store_fence,
     .widen = widen,
     .narrow = narrow,
+    .add_row = add_row,
+    .cast_row = cast_row,
     .distances = distances,
     .distances_grad = distances_grad,
     .nearest = nearest,

@@ -15,6 +15,8 @@ void copy_row_non_temporal(const std::byte* from, std::byte* to, std::int64_t by
 void store_fence();
 void widen(DType from, const std::byte* narrow, std::byte* wide, std::int64_t count);
 void narrow(DType to, const std::byte* wide, std::byte* narrow, std::int64_t count);
+void add_row(const MatrixView& from, std::int64_t count, const MatrixView& to);
+void cast_row(const MatrixView& from, std::int64_t count, const MatrixView& to, bool non_temporal);
 
 void distances(const Context& ctx, const Distances& launch);
 void distances_grad(const Context& ctx, const DistancesGrad& launch);

@@ -24,8 +24,9 @@ struct LoopArgs {
   std::array<std::int64_t, kMaxInputs> gaps{};  ///< The bytes from one of four tiles to the next.
   std::array<std::byte*, kMaxOutputs> outputs{};
   std::array<NonTemporalStore, kMaxOutputs> non_temporal_stores{};
-  bool prefetches = false;  ///< For inputs that are beyond the caches.
-  int reduced = -1;         ///< This output is reduced, and not stored.
+  std::array<bool, kMaxOutputs> unrounded{};  ///< The output is stored in the wide type.
+  bool prefetches = false;                    ///< For inputs that are beyond the caches.
+  int reduced = -1;                           ///< This output is reduced, and not stored.
   ReduceMode mode = ReduceMode::Write;
 };
 

@@ -187,8 +187,8 @@ class ReducingSweep {
         set_on_nan_ != nullptr) {
       __atomic_store_n(set_on_nan_, 1, __ATOMIC_RELAXED);
     }
-    store_tile(routes_.target, {totals, routes_.outputs[routes_.reduced].dtype, place.columns},
-               place.rows, place.columns, place.view, routes_.non_temporal);
+    routes_.deliver(routes_.reduced, totals, place.rows, place.columns, place.view,
+                    routes_.non_temporal);
   }
 
   const Routes& routes_;

@@ -14,7 +14,8 @@ Routes::Route route(const Tiling& tiling, const Operand& operand, DType dtype) {
   route.repeats = view.column_stride == 0 && (!spans_rows || view.row_stride == 0);
   const bool contiguous = view.column_stride == route.size &&
                           (!spans_rows || view.row_stride == tiling.columns * route.size);
-  route.staged = operand.dtype != dtype || !(contiguous || route.repeats);
+  route.accumulates = operand.accumulates;
+  route.staged = operand.dtype != dtype || !(contiguous || route.repeats) || route.accumulates;
   return route;
 }
 
@@ -34,8 +35,9 @@ Routes::Routes(const Target& target, const Sweep& sweep, const Tiling& tiling, b
     if (sweep.inputs[i]) inputs[i] = route(tiling, sweep.inputs[i], wide ? lanes : sweep.dtype);
   }
   for (int i = 0; i < kMaxOutputs; ++i) {
-    if (sweep.outputs[i])
-      outputs[i] = route(tiling, sweep.outputs[i], i == reduced ? lanes : sweep.dtype);
+    const Operand& output = sweep.outputs[i];
+    const DType stored = output.accumulates ? wide_type(sweep.dtype) : sweep.dtype;
+    if (output) outputs[i] = route(tiling, output, i == reduced ? lanes : stored);
   }
 
   const auto same_in_all_or_direct = [](const Route& input) {
@@ -51,9 +53,17 @@ Routes::Routes(const Target& target, const Sweep& sweep, const Tiling& tiling, b
   if (lanes == DType::Int64) constants_ = math::constants_for<std::uint64_t>(sweep.parameters);
 }
 
+void Routes::deliver(int output, std::byte* buffer, std::int64_t rows, std::int64_t columns,
+                     const MatrixView& to, bool bypasses_cache) const {
+  const Staged staged{buffer, outputs[output].dtype, columns};
+  if (outputs[output].accumulates) return add_to_tile(target, staged, rows, columns, to);
+  store_tile(target, staged, rows, columns, to, bypasses_cache);
+}
+
 TileRunner::TileRunner(const Routes& routes) : routes_(routes), constants_(routes.constants()) {
   args_.prefetches = routes.non_temporal;
   args_.reduced = routes.reduced;
+  for (int i = 0; i < kMaxOutputs; ++i) args_.unrounded[i] = routes.outputs[i].accumulates;
   for (int i = 0; i < routes.loops.inputs; ++i) {
     args_.inputs[i] = kZero.data();
     args_.repeats[i] = routes.inputs[i].size == 0 || routes.inputs[i].repeats;
@@ -109,8 +119,7 @@ void TileRunner::run(const Odometer& tile, TileReducer* reducer, std::int64_t ga
   for (int i = 0; i < kMaxOutputs; ++i) {
     const Routes::Route& output = routes_.outputs[i];
     if (!output.staged || i == routes_.reduced) continue;
-    store_tile(routes_.target, {output_buffers_[i].data(), output.dtype, columns}, rows, columns,
-               output.walk.at(tile));
+    routes_.deliver(i, output_buffers_[i].data(), rows, columns, output.walk.at(tile));
   }
 }
 

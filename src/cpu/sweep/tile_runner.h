@@ -16,11 +16,16 @@ struct Routes {
     std::int64_t size = 0;  ///< Of that dtype. 0 for an operand that is absent.
     bool repeats = false;   ///< It is one element for a whole run of the loop.
     bool staged = false;
+    bool accumulates = false;
   };
 
   const void* constants() const {
     return std::visit([](const auto& c) -> const void* { return &c; }, constants_);
   }
+
+  /// Takes a tile of an output from a buffer to its place.
+  void deliver(int output, std::byte* buffer, std::int64_t rows, std::int64_t columns,
+               const MatrixView& to, bool bypasses_cache = false) const;
 
   const Target& target;
   const Tiling& tiling;

@@ -23,6 +23,17 @@ struct Staged {
 void store_tile(const Target& target, const Staged& from, std::int64_t rows, std::int64_t columns,
                 const MatrixView& to, bool non_temporal = false);
 
+/// Adds a matrix of any size to another, and rounds once. Either may have the other's wide type.
+/// A term of 0 leaves the bits as they are.
+void add_to_tile(const Target& target, const MatrixView& from, std::int64_t rows,
+                 std::int64_t columns, const MatrixView& to);
+void add_to_tile(const Target& target, const Staged& from, std::int64_t rows, std::int64_t columns,
+                 const MatrixView& to);
+
+/// Converts a matrix of any size from one float to another.
+void cast_tile(const Target& target, const MatrixView& from, std::int64_t rows,
+               std::int64_t columns, const MatrixView& to, bool non_temporal);
+
 /// A Buffer that remembers what it holds, so that a broadcast tile is staged only once.
 template <std::size_t kBytes>
 class StagingBuffer {

@@ -50,6 +50,20 @@ Expected::Expected(DType dtype, const Shape& shape)
       numbers_(exact_.size() * (is_complex(dtype) ? 2 : 1)),
       dtype_(dtype) {}
 
+Expected Expected::added_to(const Array& held) const {
+  Expected sum(held.dtype(), held.shape());
+  Array wrapped = held;
+  for (Index i = 0; i < held.numbers(); ++i) {
+    sum[i] = exact_.has_values() ? Bounded{exact_[i], std::abs(exact_[i])} : numbers_.at(i);
+    sum[i] += {held[i], std::abs(held[i])};
+    if (!is_integer(held.dtype())) continue;
+    const auto bits = [](Real whole) { return std::uint64_t(static_cast<Index>(whole)); };
+    const Real gradient = exact_.has_values() ? exact_[i] : numbers_[i].value;
+    wrapped.set(i, static_cast<Index>(bits(gradient) + bits(held[i])));
+  }
+  return is_integer(held.dtype()) ? Expected(wrapped) : sum;
+}
+
 std::string Expected::fault_in(const Array& actual) const {
   const std::string wanted = summary(exact_, exact_.has_values() ? exact_.dtype() : dtype_);
   const std::string got = summary(actual, actual.dtype());

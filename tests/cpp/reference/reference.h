@@ -39,6 +39,9 @@ class Expected {
 
   Bounded& operator[](Index number) { return numbers_[number]; }
 
+  /// What an output that held these numbers has once this is added to it.
+  Expected added_to(const Array& held) const;
+
   /// Empty if there is none.
   std::string fault_in(const Array& actual) const;
 

@@ -65,31 +65,41 @@ void invoke_forward(const Context& ctx, const Call& call, In in, Out out) {
   throw std::logic_error("no op named " + op);
 }
 
+Accumulate accumulate_flags(const Call& call) {
+  if (!call.has("accumulate")) return false;
+  const auto* each = std::get_if<Dims>(&call.attributes.at("accumulate"));
+  return each != nullptr ? Accumulate(*each) : Accumulate(call.integer("accumulate", 0) != 0);
+}
+
 void invoke_backward(const Context& ctx, const Call& call, In in, Out out) {
   const std::string& op = call.op;
   const double p = call.number("p", 2);
-  if (op == "swiglu_grad") return swiglu_grad(ctx, {in[0], in[1]}, in[2], {out[0], out[1]});
+  const Accumulate adds = accumulate_flags(call);
+  if (op == "swiglu_grad") return swiglu_grad(ctx, {in[0], in[1]}, in[2], {out[0], out[1], adds});
   if (op == "p_norm_grad") {
-    return p_norm_grad(ctx, {in[0], in[2]}, in[1], norm_options(call), {out[0]});
+    return p_norm_grad(ctx, {in[0], in[2]}, in[1], norm_options(call), {out[0], adds});
   }
   if (op == "dist_grad") {
-    return dist_grad(ctx, {in[0], in[1], in[3]}, in[2], norm_options(call), {out[0], out[1]});
+    return dist_grad(ctx, {in[0], in[1], in[3]}, in[2], norm_options(call), {out[0], out[1], adds});
   }
   if (op == "cdist_grad") {
-    return cdist_grad(ctx, {in[0], in[1], in[3]}, in[2], {.p = p}, {out[0], out[1]});
+    return cdist_grad(ctx, {in[0], in[1], in[3]}, in[2], {.p = p}, {out[0], out[1], adds});
   }
   if (op == "nearest_grad") {
-    return nearest_grad(ctx, {in[0], in[1], in[2]}, in[3], {.p = p}, {out[0], out[1]});
+    return nearest_grad(ctx, {in[0], in[1], in[2]}, in[3], {.p = p}, {out[0], out[1], adds});
   }
   if (op == "fused_elemwise_activation_grad") {
     return fused_elemwise_activation_grad(ctx, {in[0], in[1], in[3], in[4]}, in[2],
-                                          fused_options(call), {out[0], out[1], out[2]});
+                                          fused_options(call), {out[0], out[1], out[2], adds});
   }
-  if (op == "tril_grad") return tril_grad(ctx, in[0], {call.integer("diagonal", 0)}, {out[0]});
-  if (op == "triu_grad") return triu_grad(ctx, in[0], {call.integer("diagonal", 0)}, {out[0]});
-  if (op == "tril_triu_grad") return tril_triu_grad(ctx, in[0], triangle_options(call), {out[0]});
-  if (op == "expand_grad") return expand_grad(ctx, {in[0]}, in[1], {out[0]});
-  if (op == "expand_as_grad") return expand_as_grad(ctx, {in[0]}, in[1], {out[0]});
+  if (op == "tril_grad")
+    return tril_grad(ctx, in[0], {call.integer("diagonal", 0)}, {out[0], adds});
+  if (op == "triu_grad")
+    return triu_grad(ctx, in[0], {call.integer("diagonal", 0)}, {out[0], adds});
+  if (op == "tril_triu_grad")
+    return tril_triu_grad(ctx, in[0], triangle_options(call), {out[0], adds});
+  if (op == "expand_grad") return expand_grad(ctx, {in[0]}, in[1], {out[0], adds});
+  if (op == "expand_as_grad") return expand_as_grad(ctx, {in[0]}, in[1], {out[0], adds});
   throw std::logic_error("no op named " + op);
 }
 

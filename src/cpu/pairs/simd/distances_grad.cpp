@@ -226,7 +226,9 @@ class SumGrads {
           hn::StoreU(sum.v[k], V::kTag, sums + start * kOwn + lane + offset_of(k, kOwn));
       }
     }
-    store_tile(kTarget, {a_.data(), kWide, kOwn}, depth_, own_, out);
+    const Staged staged{a_.data(), kWide, kOwn};
+    launch_.out.accumulates ? add_to_tile(kTarget, staged, depth_, own_, out)
+                            : store_tile(kTarget, staged, depth_, own_, out);
   }
 
   const DistancesGrad& launch_;

@@ -51,7 +51,7 @@ class PickedGrads {
                            queue.poller());
           for (Odometer shared(summed); !shared.done(); shared.advance())
             task.add_matrix(own, shared);
-          task.write(matrix_at(gradient, own).from(first, 0), sums);
+          task.write(matrix_at(gradient, own).from(first, 0), gradient.accumulates, sums);
         }
       }
     });
@@ -136,7 +136,7 @@ class PickedGrads {
     list_.clear();
   }
 
-  void write(const MatrixView& out, TileBuffer& sums) {
+  void write(const MatrixView& out, bool accumulates, TileBuffer& sums) {
     if (list_.size() > 0) add_list();
     constexpr std::int64_t kCapacity = kTileBytes / sizeof(W);
     const std::int64_t width = std::min(d_, kCapacity);
@@ -149,8 +149,9 @@ class PickedGrads {
         for (std::int64_t i = 0; i < rows * columns; ++i) {
           Total{place[2 * i], place[2 * i + 1]}.value().store(sums.as<W>() + i);
         }
-        store_tile(kTarget, {sums.data(), dtype_of<W>(), columns}, rows, columns,
-                   out.from(row, start));
+        const Staged staged{sums.data(), dtype_of<W>(), columns};
+        accumulates ? add_to_tile(kTarget, staged, rows, columns, out.from(row, start))
+                    : store_tile(kTarget, staged, rows, columns, out.from(row, start));
       }
     }
   }

@@ -122,6 +122,11 @@ struct Loop<F, T, std::index_sequence<kIn...>, std::index_sequence<kOut...>> {
       }
     }
     if (output == nullptr) return;
+    if constexpr (!std::is_same_v<T, W> && !std::is_integral_v<T>) {
+      if (HWY_UNLIKELY(args.unrounded[kOutput])) {
+        return to_memory_order<T>(values).store(reinterpret_cast<W*>(output) + at);
+      }
+    }
     store(values, reinterpret_cast<T*>(output) + at);
     const NonTemporalStore& bypass = args.non_temporal_stores[kOutput];
     if (const std::int64_t behind = at * std::int64_t{sizeof(T)} - bypass.lag; behind >= 0) {
