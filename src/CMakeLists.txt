@@ -13,7 +13,8 @@ endfunction()
 group_sources(host_sources base core/*.cpp plan/*.cpp math/*.cpp registry/*.cpp)
 group_sources(host_sources ops ops/*.cpp)
 group_sources(host_sources cpu
-  cpu/*.cpp cpu/runtime/*.cpp cpu/tiles/*.cpp cpu/sweep/*.cpp cpu/move/*.cpp cpu/pairs/*.cpp)
+  cpu/*.cpp cpu/runtime/*.cpp cpu/tiles/*.cpp cpu/sweep/*.cpp cpu/rows/*.cpp cpu/move/*.cpp
+  cpu/pairs/*.cpp)
 add_library(pullback_host OBJECT ${host_sources})
 set_target_properties(pullback_host PROPERTIES UNITY_BUILD_MODE GROUP)
 target_link_libraries(pullback_host PUBLIC pullback_internal Threads::Threads)
@@ -44,7 +45,7 @@ set(highway_portable HWY_BASELINE_TARGETS=HWY_EMU128 HWY_BROKEN_EMU128=0)
 include(${PROJECT_SOURCE_DIR}/cmake/Highway.cmake)
 group_sources(simd_sources loops cpu/simd/*.cpp cpu/*/simd/*.cpp)
 include(${PROJECT_SOURCE_DIR}/cmake/Families.cmake)
-pullback_family_sources(family_sources cpp [[
+pullback_family_sources(family_sources families cpp [[
 #include "cpu/sweep/simd/formula_loops.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -55,8 +56,20 @@ template const FormulaLoops& family_loops<math::families::@family@>(int, DType);
 }
 HWY_AFTER_NAMESPACE();
 ]])
+pullback_family_sources(row_family_sources row_families cpp [[
+#include "cpu/rows/simd/row_loops.h"
+
+HWY_BEFORE_NAMESPACE();
+#include "math/row_families/@family@.h"
+
+namespace pullback::cpu::PULLBACK_TARGET {
+template const RowLoops& row_family_loops<math::row_families::@family@>(int, DType);
+}
+HWY_AFTER_NAMESPACE();
+]])
+list(APPEND family_sources ${row_family_sources})
 # In a group, a change to one formula would rebuild the others too.
-set_source_files_properties(${family_sources} cpu/sweep/simd/tables.cpp
+set_source_files_properties(${family_sources} cpu/sweep/simd/tables.cpp cpu/rows/simd/tables.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 foreach(target IN LISTS PULLBACK_TARGETS)
   if(NOT DEFINED highway_${target})

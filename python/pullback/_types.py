@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+Accumulate: TypeAlias = bool | Sequence[bool]
 # A NumPy array, anything that speaks DLPack, or, as an input, a number or a list.
 Array: TypeAlias = Any
 Axes: TypeAlias = int | Sequence[int] | None

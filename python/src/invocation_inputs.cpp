@@ -153,12 +153,16 @@ void Invocation::fill_numbers(const Context& ctx) {
     if (!inputs_[i].is_number) continue;
     const Argument& number = inputs_[i].argument;
     const Scalar value = number.scalar();
+    const Schema::Role role = schema_.inputs[i].role;
+    const DType own = role == Schema::Role::Labels   ? DType::Int64
+                      : role == Schema::Role::Values ? dtype.value()
+                                                     : wide_type(dtype.value());
     try {
-      tensors_[i] = full(ctx, {}, value, {.dtype = dtype});
+      tensors_[i] = full(ctx, {}, value, {.dtype = own});
     } catch (const Error& error) {
       if (error.code() != ErrorCode::InvalidArgument) throw;
-      number.refuse(error.code(), "must be a value of " + std::string(name(dtype.value())) +
-                                      ", got " + describe(number.value));
+      number.refuse(error.code(), "must be a value of " + std::string(name(own)) + ", got " +
+                                      describe(number.value));
     }
   }
 }

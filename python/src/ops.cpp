@@ -27,7 +27,7 @@ nb::dict described(const std::vector<Entry>& entries, const Word& word) {
 }
 
 const char* word_for(Schema::Role role) {
-  return std::array{"values", "wide or same", "indices", "labels", "shape"}.at(
+  return std::array{"values", "wide or same", "wide", "indices", "labels", "shape"}.at(
       static_cast<int>(role));
 }
 

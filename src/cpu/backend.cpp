@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/move/move.h"
+#include "cpu/rows/rows.h"
 #include "cpu/runtime/allocator.h"
 #include "cpu/runtime/thread_pool.h"
 #include "cpu/sweep/sweep.h"
@@ -32,6 +33,7 @@ std::size_t totals_bytes(const NearestGrad& launch) {
 
 struct Runner {
   void operator()(const Sweep& launch) const { run_sweep(ctx, target, launch, scratch); }
+  void operator()(const Rows& launch) const { run_rows(ctx, target, launch, scratch); }
   void operator()(const Move& launch) const { run_move(ctx, target, launch); }
   void operator()(const Distances& launch) const { target.distances(ctx, launch); }
   void operator()(const DistancesGrad& launch) const { target.distances_grad(ctx, launch); }
@@ -47,6 +49,7 @@ struct Runner {
 
 std::size_t scratch_bytes(const Launch& launch) {
   if (const auto* sweep = std::get_if<Sweep>(&launch)) return sweep_scratch_bytes(*sweep);
+  if (const auto* rows = std::get_if<Rows>(&launch)) return rows_scratch_bytes(*rows);
   if (const auto* nearest = std::get_if<NearestGrad>(&launch)) return totals_bytes(*nearest);
   return 0;
 }

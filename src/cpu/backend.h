@@ -11,6 +11,9 @@ namespace pullback::cpu {
 /// leaves nothing half written.
 std::size_t scratch_bytes(const Launch& launch);
 
+/// How many partial sums it leaves for each summed output. Those have no memory yet.
+std::int64_t partials_of(const Rows& launch);
+
 void run(const Context& ctx, const Launch& launch, std::byte* scratch);
 
 }  // namespace pullback::cpu

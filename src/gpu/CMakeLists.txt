@@ -1,7 +1,7 @@
 file(GLOB host CONFIGURE_DEPENDS backend.cpp */*.cpp)
 file(GLOB kernels CONFIGURE_DEPENDS */*.cu)
 include(${PROJECT_SOURCE_DIR}/cmake/Families.cmake)
-pullback_family_sources(family_sources cu [[
+pullback_family_sources(family_sources families cu [[
 #include "gpu/sweep/kernel.h"
 #include "math/families/@family@.h"
 

@@ -20,6 +20,7 @@ Context Context::cuda(int /*device*/, Stream /*stream*/) { refuse(); }
 Stream for_any_thread(Stream stream) { return stream; }
 
 std::size_t gpu::scratch_bytes(const Launch& /*launch*/) { refuse(); }
+std::int64_t gpu::partials_of(const Rows& /*launch*/) { refuse(); }
 void gpu::run(const Context& /*ctx*/, const Launch& /*launch*/, std::byte* /*scratch*/) {
   refuse();
 }

@@ -9,6 +9,9 @@ namespace pullback::gpu {
 
 std::size_t scratch_bytes(const Launch& launch);
 
+/// How many partial sums it leaves for each summed output. Those have no memory yet.
+std::int64_t partials_of(const Rows& launch);
+
 /// Enqueues the launch on the context's stream.
 void run(const Context& ctx, const Launch& launch, std::byte* scratch);
 

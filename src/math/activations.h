@@ -195,7 +195,8 @@ struct GeluErf {
 };
 
 /// A struct above and its name here give an activation every dtype, device and framework.
-using Activations = List<Scale, Relu, Tanh, Sigmoid, Silu, GeluTanh, GeluErf>;
+using Nonlinearities = List<Relu, Tanh, Sigmoid, Silu, GeluTanh, GeluErf>;
+using Activations = decltype(List<Scale>() + Nonlinearities());
 
 /// Only Scale has a parameter.
 template <class U, class W>

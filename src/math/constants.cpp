@@ -40,6 +40,8 @@ Constants<W> constants_for(const Parameters& parameters) {
     c.scale_imag = static_cast<W>(parameters.scale_imag);
     c.bias = static_cast<W>(parameters.bias);
     c.bias_imag = static_cast<W>(parameters.bias_imag);
+    const auto [limit, below_limit, alpha, inverse_alpha, offset] = parameters.gated;
+    c.gated = {W(limit), W(below_limit), W(alpha), W(inverse_alpha), W(offset)};
 
     const double p = parameters.p;
     c.p = split<W>(p);

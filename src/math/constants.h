@@ -4,7 +4,16 @@
 
 namespace pullback::math {
 
-/// The attributes of a launch, for any formula and dtype. Each formula reads a few.
+template <class W>
+struct GatedAttributes {
+  W limit;
+  W below_limit;  ///< The next number down. Both are infinite if nothing is clamped.
+  W alpha;
+  W inverse_alpha;
+  W offset;
+};
+
+/// The attributes of a sweep, for any formula and dtype. Each formula reads a few.
 struct Parameters {
   double p = 2;
   std::int64_t terms = 1;  ///< How many elements each norm has.
@@ -19,6 +28,8 @@ struct Parameters {
   bool multiply = false;     ///< The binary function is x * y, and not x + y.
   bool from_output = false;  ///< An activation's argument is given as its output.
   bool bias_first = false;
+
+  GatedAttributes<double> gated{};
 };
 
 /// An exponent for `power`. `head` is short enough for its product with a binary exponent to be
@@ -50,6 +61,8 @@ struct Constants {
   bool multiply;
   bool from_output;
   bool bias_first;
+
+  GatedAttributes<W> gated;
 };
 
 /// For a lane type V.

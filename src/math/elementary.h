@@ -8,6 +8,7 @@
 namespace pullback::math {
 
 inline constexpr double kLog2E = 1.4426950408889634;
+inline constexpr double kLn2 = 0.6931471805599453;
 
 /// Horner's rule, highest power first.
 template <class V, class... Rest>
@@ -71,10 +72,12 @@ struct Exponential {
   V rest;
 };
 
+/// Taking an integer off the rounder takes it off x rate, exactly.
 template <class V>
-PULLBACK_MATH Exponential<V> exponential(V x, std::type_identity_t<V> rate) {
-  const PowerOfTwo<V> scale{fma(x, rate, PowerOfTwo<V>::kRounder)};
-  return {scale.value(), fma(x, rate, scale.minus_exponent())};
+PULLBACK_MATH Exponential<V> exponential(
+    V x, std::type_identity_t<V> rate, std::type_identity_t<V> rounder = PowerOfTwo<V>::kRounder) {
+  const PowerOfTwo<V> scale{fma(x, rate, rounder)};
+  return {scale.value(), fma(x, rate, rounder - scale.rounded)};
 }
 
 /// p = sigmoid(z) and q = 1 - p, each within (3 + |z|) eps, from e^-z and one division.

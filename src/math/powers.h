@@ -38,6 +38,14 @@ PULLBACK_MATH Log2<V> log2_parts(V a, std::type_identity_t<V> lift = 0) {
   return {integer, log2_near_one((m - 1) / (m + 1))};
 }
 
+/// ln(1 + a), for a finite a >= 0 or NaN, in a type of one lane.
+template <class V>
+PULLBACK_MATH V log_one_plus(V a) {
+  if (all(a < 0.4)) return log2_near_one(a / (2 + a)) * kLn2;
+  const Log2<V> log = log2_parts(1 + a, a * 0);
+  return (log.integer + log.fraction) * kLn2;
+}
+
 /// What a power does outside the normal range. Inside it, all give the same bits.
 enum class Underflow : std::uint8_t {
   Gradual,

@@ -34,4 +34,20 @@ struct Concatenated<List<First, Rest...>> {
   using Type = decltype(First() + typename Concatenated<List<Rest...>>::Type());
 };
 
+/// A formula, as a back end finds it: the place of its family, and its place in that family.
+struct FamilyPlace {
+  int family;
+  int member;
+};
+
+template <class... Family>
+constexpr FamilyPlace place_among(List<Family...> /*families*/, int formula) {
+  FamilyPlace place{0, formula};
+  for (const int size : {Family::kSize...}) {
+    if (place.member < size) break;
+    place = {place.family + 1, place.member - size};
+  }
+  return place;
+}
+
 }  // namespace pullback::math

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstring>
 #include <initializer_list>
 #include <memory_resource>
 #include <vector>
@@ -39,6 +40,18 @@ struct Work {
   std::int32_t* set_on_nan = nullptr;
 };
 
+/// A row formula with its attributes, and the rows that it runs on.
+struct RowWork {
+  template <class Attributes>
+  RowWork(int formula, DType dtype, const Shape& rows, std::int64_t width, const Attributes& given)
+      : launch{.formula = formula, .dtype = dtype, .extents = rows, .width = width} {
+    static_assert(sizeof given <= sizeof launch.attributes);
+    std::memcpy(launch.attributes.data(), &given, sizeof given);
+  }
+
+  Rows launch;
+};
+
 /// One call of an op. The op declares its inputs, then its outputs, then its launches. Nothing runs
 /// before `finish`, so a call that is refused, or runs out of memory, has written nothing.
 class Call {
@@ -71,6 +84,7 @@ class Call {
   DType read(const char* name, const Tensor& input, Accepts dtypes);  ///< All share one dtype.
   void read_wide_or_same(const char* name, const Tensor& input);
   void read_indices(const char* name, const Tensor& input);
+  void read_labels(const char* name, const Tensor& input);
 
   void expect_shape(const char* name, const Tensor& tensor, const Shape& shape) const;
   Shape broadcast(const Shape& x, const Shape& y, const char* names = "x and y") const;
@@ -98,6 +112,10 @@ class Call {
   /// An input without values reads as 0. An output that is smaller than the shape is reduced; if
   /// the shape is empty, it gets zeros.
   void sweep(const Work& work, Tensors inputs, Tensors outputs);
+
+  /// The operands are in the formula's order, and broadcast to the rows, with the row's axis last
+  /// if they have columns. A RowOutput with fewer elements is summed. Empty sums get zeros.
+  void rows(const RowWork& work, Tensors operands);
 
   /// The source broadcasts to the target.
   void move(const Tensor& source, const Tensor& target, std::optional<Move::Band> band = {});

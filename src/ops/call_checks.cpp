@@ -73,6 +73,13 @@ void Call::read_indices(const char* name, const Tensor& input) {
   if (input.dtype() != DType::Int64) refuse_type(name, " must be int64, got ", input.dtype());
 }
 
+void Call::read_labels(const char* name, const Tensor& input) {
+  read_any_dtype(name, input);
+  if (input.dtype() != DType::Int32 && input.dtype() != DType::Int64) {
+    refuse_type(name, " must be int32 or int64, got ", input.dtype());
+  }
+}
+
 void Call::expect_shape(const char* name, const Tensor& tensor, const Shape& shape) const {
   if (tensor.shape() != shape) refuse(name, " must have shape ", shape, ", got ", tensor.shape());
 }

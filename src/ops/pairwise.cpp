@@ -1,9 +1,9 @@
 #include "pullback/pairwise.h"
 
+#include "ops/indices.h"
 #include "ops/p_norm_job.h"
 #include "ops/schema.h"
 #include "plan/axes.h"
-#include "plan/odometer.h"
 
 namespace pullback {
 namespace {
@@ -61,22 +61,6 @@ void check_k(const Call& call, const char* name, std::int64_t k, std::int64_t m)
   if (k < 1 || k > std::min(m, kMaxNeighbours)) {
     call.refuse(name, " must be at least 1, and at most ", kMaxNeighbours, " and the ", m,
                 " rows of x2, got ", k);
-  }
-}
-
-void check_row_numbers(const Call& call, const Tensor& indices, std::int64_t m) {
-  if (call.context().device() != Device::cpu() || indices.size() == 0) return;
-  Shape extents = indices.shape();
-  Operand rows = operand_of(indices, indices.rank());
-  simplify_axes(extents, std::array{&rows});
-  const std::int64_t length = std::exchange(extents.back(), 1);
-  for (Odometer at(extents); !at.done(); at.advance()) {
-    const auto* row = indices.data<const std::int64_t>() + at.offset(rows.strides);
-    for (std::int64_t i = 0; i < length; ++i, row += rows.strides.back()) {
-      if (*row < 0 || *row >= m) {
-        call.refuse("indices must be row numbers of x2, from 0 to ", m - 1, ", got ", *row);
-      }
-    }
   }
 }
 
@@ -142,7 +126,9 @@ void nearest_grad(const Context& ctx, const NearestSaved& saved, const Tensor& g
   check_k(call, "k, the last axis of indices,", k, pairs.m);
   call.read_wide_or_same("grad", grad);
   call.expect_shape("grad", grad, shape);
-  check_row_numbers(call, indices, pairs.m);
+  if (const auto row = find_out_of_range(call, indices, pairs.m)) {
+    call.refuse("indices must be row numbers of x2, from 0 to ", pairs.m - 1, ", got ", *row);
+  }
 
   call.accumulate(out.accumulate, 2);
   const Tensor& dx1 = call.output_like(x1, "dx1", out.dx1, x1.shape(), pairs.dtype);

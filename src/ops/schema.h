@@ -21,6 +21,7 @@ struct Schema {
   enum class Role : std::uint8_t {
     Values,      ///< In the one dtype of the call.
     WideOrSame,  ///< In that dtype or its wide type.
+    Wide,        ///< In its wide type.
     Indices,     ///< int64.
     Labels,      ///< int32 or int64.
     Shape,       ///< Only its shape is used, so it may have any dtype and device.
@@ -84,6 +85,7 @@ class BoundArguments {
                  std::span<const Schema::Value> attributes, std::span<Tensor* const> outputs)
       : schema_(schema), inputs_(inputs), attributes_(attributes), outputs_(outputs) {}
 
+  std::string_view op() const { return schema_.name; }
   const Tensor& input(std::string_view name) const { return inputs_[find(schema_.inputs, name)]; }
   Tensor* output(std::string_view name = "result") const {
     return outputs_[find(schema_.outputs, name)];

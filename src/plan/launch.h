@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "math/constants.h"
+#include "math/row_operands.h"
 #include "pullback/dtype.h"
 #include "pullback/shape.h"
 
@@ -57,6 +58,34 @@ struct Sweep {
 constexpr DType lane_type(DType dtype) {
   return is_integer(dtype) && dtype != DType::Int64 ? DType::Int32 : wide_type(dtype);
 }
+
+/// `strides` are those of the axes before the row's.
+struct RowOperand : Operand {
+  math::RowRole role = math::RowRole::Input;
+  std::int64_t column_stride = 0;  ///< From one value to the next, also within a pair.
+
+  /// For a ColumnSum, and a RowOutput whose rows are added up. The back end writes all of
+  /// `Rows::partials` partial sums, `Rows::partial_pitch` apart, in the wide type.
+  bool summed = false;
+};
+
+/// Runs a row formula on every row. An Output or OutputPairs may be the same view as an input, and
+/// only those two may accumulate.
+struct Rows {
+  int formula = 0;  ///< Its place in math::RowFormulas.
+  DType dtype = DType::Float32;
+  std::array<double, math::kMaxRowAttributes> attributes{};  ///< The formula's Attributes<double>.
+  Shape extents{};         ///< Of the axes before the row's, as in Sweep.
+  std::int64_t width = 0;  ///< With labels it may be 0, and then nothing with columns is there.
+  std::array<RowOperand, math::kMaxRowOperands> operands{};
+  std::int64_t ignored_label = 0;
+  std::int64_t partials = 0;  ///< As many as the back end asked for.
+
+  /// In elements. A row of partial sums ends in a whole block of any back end.
+  std::int64_t partial_pitch(const RowOperand& operand) const {
+    return operand.role == math::RowRole::ColumnSum ? (width + 63) & -64 : 1;
+  }
+};
 
 /// Copies elements bit for bit, or fills with one value. Without a band, it also casts one float to
 /// another. A target that accumulates has a source, and is neither bool nor complex.
@@ -130,6 +159,6 @@ struct NearestGrad {
   Operand db{};       ///< (m, d)
 };
 
-using Launch = std::variant<Sweep, Move, Distances, DistancesGrad, Nearest, NearestGrad>;
+using Launch = std::variant<Sweep, Rows, Move, Distances, DistancesGrad, Nearest, NearestGrad>;
 
 }  // namespace pullback

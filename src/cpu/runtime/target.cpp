@@ -97,6 +97,13 @@ const Target& current_target() {
   return *chosen;
 }
 
+const Target& narrower_than(const Target& target) {
+#if defined(PULLBACK_HAS_AVX512) && defined(PULLBACK_HAS_AVX2)
+  if (&target == &avx512::kTarget) return avx2::kTarget;
+#endif
+  return target;
+}
+
 }  // namespace cpu
 
 std::vector<std::string_view> instruction_sets() {

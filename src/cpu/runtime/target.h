@@ -13,6 +13,7 @@ namespace pullback::cpu {
 
 struct FormulaLoops;
 struct MatrixView;
+struct RowLoops;
 struct Windows;
 
 struct Target {
@@ -20,6 +21,7 @@ struct Target {
   std::int64_t vector_bytes;
 
   const FormulaLoops& (*formula_loops)(int formula, DType dtype);
+  const RowLoops& (*row_loops)(int formula, DType dtype);
 
   /// To a dense Buffer, and from rows that are each contiguous. Neither converts.
   void (*gather)(const MatrixView& from, std::int64_t rows, std::int64_t columns, std::byte* to);
@@ -53,5 +55,8 @@ struct Target {
 };
 
 const Target& current_target();
+
+/// One whose vectors are shorter and whose arithmetic is the same, or else `target`.
+const Target& narrower_than(const Target& target);
 
 }  // namespace pullback::cpu

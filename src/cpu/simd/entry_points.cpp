@@ -1,5 +1,6 @@
 #include "cpu/simd/entry_points.h"
 
+#include "cpu/rows/simd/tables.h"
 #include "cpu/sweep/simd/tables.h"
 
 namespace pullback::cpu::PULLBACK_TARGET {
@@ -8,6 +9,7 @@ constinit const Target kTarget{
     .name = PULLBACK_TARGET_NAME,
     .vector_bytes = hn::MaxLanes(hn::ScalableTag<std::uint8_t>()),
     .formula_loops = formula_loops,
+    .row_loops = row_loops,
     .gather = gather,
     .scatter = scatter,
     .copy_band = copy_band,

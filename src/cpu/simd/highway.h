@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -21,14 +22,17 @@
 #include "cpu/tiles/buffer.h"
 #include "cpu/tiles/matrix_view.h"
 #include "math/constants.h"
-
-// All of math/ is templates over the lane type, so each target gets instantiations of its own.
-HWY_BEFORE_NAMESPACE();
-#include "math/formula.h"
-HWY_AFTER_NAMESPACE();
+#include "math/row_operands.h"
 
 /// For small functions and for lambdas. GCC does not apply its target pragma to friends either.
 #define PULLBACK_SIMD HWY_ATTR __attribute__((always_inline))
+#undef PULLBACK_PASS
+#define PULLBACK_PASS PULLBACK_SIMD
+
+// All of math/ is templates over the lane type, so each target gets instantiations of its own.
+HWY_BEFORE_NAMESPACE();
+#include "math/row_formula.h"
+HWY_AFTER_NAMESPACE();
 
 namespace pullback::cpu::PULLBACK_TARGET {
 

@@ -59,6 +59,9 @@ struct Bundle {
   template <class Number>
   requires std::is_arithmetic_v<Number> PULLBACK_SIMD Bundle(Number number)
       : v{(static_cast<void>(I), hn::Set(D(), static_cast<Element>(number)))...} {}
+  template <class One>
+  requires(hn::MaxLanes(One()) == 1 && kLanes > 1) PULLBACK_SIMD Bundle(Bundle<One, 0> single)
+      : Bundle(hn::GetLane(single.v[0])) {}
 
   /// Vector i is `make(i)`.
   template <class Make>

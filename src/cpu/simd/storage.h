@@ -75,6 +75,40 @@ PULLBACK_SIMD inline Block<WideOf<T>> to_memory_order(Block<WideOf<T>> x) {
   return x;
 }
 
+/// The even and the odd elements of two blocks that follow each other, all in the lane order of T.
+template <class T, class V>
+PULLBACK_SIMD inline math::Values<V, 2> deinterleave(V low, V high) {
+  if constexpr (kSplitsEvenAndOdd<T>) {
+    return {to_lane_order<T>(V(low.v[0], low.v[2], high.v[0], high.v[2])),
+            to_lane_order<T>(V(low.v[1], low.v[3], high.v[1], high.v[3]))};
+  } else {
+    const auto half = [&](auto concat) PULLBACK_SIMD {
+      return V(concat(low.v[1], low.v[0]), concat(low.v[3], low.v[2]), concat(high.v[1], high.v[0]),
+               concat(high.v[3], high.v[2]));
+    };
+    return {half([](auto b, auto a) PULLBACK_SIMD { return hn::ConcatEven(V::kTag, b, a); }),
+            half([](auto b, auto a) PULLBACK_SIMD { return hn::ConcatOdd(V::kTag, b, a); })};
+  }
+}
+
+/// Its inverse.
+template <class T, class V>
+PULLBACK_SIMD inline math::Values<V, 2> interleave(V even, V odd) {
+  if constexpr (kSplitsEvenAndOdd<T>) {
+    even = to_memory_order<T>(even);
+    odd = to_memory_order<T>(odd);
+    return {V(even.v[0], odd.v[0], even.v[1], odd.v[1]),
+            V(even.v[2], odd.v[2], even.v[3], odd.v[3])};
+  } else {
+    HWY_ALIGN typename V::Element merged[2 * V::kLanes];
+    HWY_UNROLL(4)
+    for (int i = 0; i < 4; ++i) {
+      hn::StoreInterleaved2(even.v[i], odd.v[i], V::kTag, merged + 2 * i * V::kPerVector);
+    }
+    return {V::load(merged), V::load(merged + V::kLanes)};
+  }
+}
+
 PULLBACK_SIMD inline Floats load_bfloat16(const BFloat16* from) {
   return from_bits(Words::of([&](std::int64_t i) PULLBACK_SIMD {
     const auto* part = reinterpret_cast<const std::uint16_t*>(from) + (i & 2) * Words::kPerVector;

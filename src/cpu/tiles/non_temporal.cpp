@@ -7,9 +7,6 @@
 namespace pullback::cpu {
 namespace {
 
-constexpr std::int64_t kNonTemporalBytes = 24 << 20;
-constexpr std::int64_t kLineBytes = 64;
-
 /// How far a store may linger, in lines.
 constexpr int kReach = 7;
 

@@ -9,13 +9,19 @@
 // Non-temporal stores bypass the cache, which spares memory the read of each line before its write.
 namespace pullback::cpu {
 
-/// Whether these operands span so much that an output has left L3 before it is read.
+inline constexpr std::int64_t kLineBytes = 64;
+
+/// If operands span this much, an output has left L3 before it is read.
+inline constexpr std::int64_t kNonTemporalBytes = 24 << 20;
+
 bool worth_non_temporal(const Shape& extents, std::span<const Operand* const> operands);
 
-/// Whether a run of stores may be non-temporal. Odd bytes at its ends have to be ordinary stores,
-/// and a line that gets both kinds costs as much as dozens of others.
+/// Odd bytes at the ends of a run of non-temporal stores have to be ordinary stores, and a line
+/// that gets both kinds costs as much as dozens of others.
+inline constexpr std::int64_t kShortestRaggedRun = 8192;
+
 inline bool suits_non_temporal(const std::byte* to, std::int64_t bytes) {
-  return bytes >= 8192 || (bytes | std::bit_cast<std::intptr_t>(to)) % 16 == 0;
+  return bytes >= kShortestRaggedRun || (bytes | std::bit_cast<std::intptr_t>(to)) % 16 == 0;
 }
 
 /// An output that bypasses the cache. The loop writes it to a buffer, and copies it on from there

@@ -1,0 +1,175 @@
+#pragma once
+
+#include "cpu/rows/loops.h"
+#include "cpu/simd/storage.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace pullback::cpu::PULLBACK_TARGET {
+
+/// A row formula's `at`: one block of a row of T.
+///
+/// A block that would reach past either end of the row is moved inside it, and then only some of
+/// its lanes are its own. So a pass is one loop, with no copy for the ends.
+template <class T, class Row>
+class Columns {
+  using W = WideOf<T>;
+  using V = Block<W>;
+  using Pair = math::Values<V, 2>;
+  using Role = math::RowRole;
+  static constexpr std::int64_t kVectorBytes = hn::MaxLanes(kBytesTag);
+
+ public:
+  PULLBACK_SIMD Columns(const Row& row, std::int64_t start, bool prefetches_far)
+      : row_(row), start_(start), first_(start), prefetches_far_(prefetches_far) {
+    if (is_partial()) [[unlikely]] {
+      first_ = std::max<std::int64_t>(std::min(start, row.columns - V::kLanes), 0);
+    }
+  }
+
+  PULLBACK_SIMD bool is_partial() const { return std::uint64_t(start_) >= row_.whole_starts; }
+  PULLBACK_SIMD typename V::Mask own_lanes() const {
+    return (W(own_begin() - 1) < lane_numbers()) & (lane_numbers() < W(own_end()));
+  }
+
+  template <int kIndex>
+  PULLBACK_SIMD V operator()(math::Slot<kIndex, Role::Input> /*input*/) const {
+    return read(row_.ports[kIndex], first_);
+  }
+  template <int kIndex>
+  PULLBACK_SIMD V operator()(math::Slot<kIndex, Role::Weight> /*weight*/) const {
+    const RowPort& port = row_.ports[kIndex];
+    if (sizeof(T) < 4 && port.is_wide) return to_lane_order<T>(load(address<W>(port, first_)));
+    if (port.data == nullptr) return 0;
+    return load(address<T>(port, first_));
+  }
+  template <int kIndex>
+  PULLBACK_SIMD Pair operator()(math::Slot<kIndex, Role::InputPairs> /*input*/) const {
+    const RowPort& port = row_.ports[kIndex];
+    return deinterleave<T>(read(port, 2 * first_), read(port, 2 * first_ + V::kLanes));
+  }
+
+  template <int kIndex>
+  PULLBACK_SIMD void store(math::Slot<kIndex, Role::Output> /*output*/,
+                           std::type_identity_t<V> values) const {
+    write<1>(row_.ports[kIndex], 0, values);
+  }
+  template <int kIndex>
+  PULLBACK_SIMD void store(math::Slot<kIndex, Role::OutputPairs> /*output*/, Pair pair) const {
+    Pair blocks = interleave<T>(pair.at[0], pair.at[1]);
+    write<2>(row_.ports[kIndex], 0, blocks.at[0]);
+    write<2>(row_.ports[kIndex], V::kLanes, blocks.at[1]);
+  }
+
+  /// A block that was moved keeps its own place among the sums.
+  template <int kIndex>
+  PULLBACK_SIMD void add(math::Slot<kIndex, Role::ColumnSum> /*sums*/, V terms) const {
+    if (row_.ports[kIndex].data == nullptr) return;
+    W* sums = address<W>(row_.ports[kIndex], start_);
+    (V::load(sums) + terms).store(sums);
+  }
+
+  PULLBACK_SIMD V rounded(V values) const {
+    HWY_ALIGN T narrow[V::kLanes];
+    PULLBACK_TARGET::store(values, narrow);
+    return load(narrow);
+  }
+
+  PULLBACK_SIMD V where_label(std::type_identity_t<V> own, V others) const {
+    if (const std::int64_t lane = row_.label_column - first_; std::uint64_t(lane) < V::kLanes)
+        [[unlikely]] {
+      return select(lane_numbers() == W(lane), own, others);
+    }
+    return others;
+  }
+
+ private:
+  static PULLBACK_SIMD V lane_numbers() {
+    return to_lane_order<T>(
+        V::of([](std::int64_t i) PULLBACK_SIMD { return hn::Iota(V::kTag, i * V::kPerVector); }));
+  }
+  PULLBACK_SIMD std::int64_t own_begin() const {
+    return std::max<std::int64_t>(start_ - first_, 0);
+  }
+  PULLBACK_SIMD std::int64_t own_end() const {
+    return std::min(start_ + V::kLanes, row_.columns) - first_;
+  }
+
+  template <class U>
+  static PULLBACK_SIMD U* address(const RowPort& port, std::int64_t column) {
+    return reinterpret_cast<U*>(port.data) + column;
+  }
+
+  PULLBACK_SIMD V read(const RowPort& port, std::int64_t column) const {
+    const T* from = address<T>(port, column);
+    const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(from) +
+                                 (prefetches_far_ ? port.far_ahead : port.near_ahead);
+    HWY_UNROLL(4)
+    for (std::size_t line = 0; line < V::kLanes * sizeof(T); line += 64) {
+      __builtin_prefetch(std::bit_cast<const void*>(ahead + line));
+    }
+    return load(from);
+  }
+
+  /// `values` is the block at `offset` among the kPerColumn blocks of these columns.
+  template <int kPerColumn>
+  PULLBACK_SIMD void write(const RowPort& port, std::int64_t offset, V values) const {
+    if (sizeof(T) < 4 && port.is_wide) [[unlikely]] {
+      write_packed<kPerColumn>(port, offset, pack<W>(to_memory_order<T>(values)));
+    } else {
+      write_packed<kPerColumn>(port, offset, pack<T>(values));
+    }
+  }
+
+  template <int kPerColumn, class U>
+  PULLBACK_SIMD void write_packed(const RowPort& port, std::int64_t offset,
+                                  Packed<U> packed) const {
+    if (port.data == nullptr) return;
+    auto* to = reinterpret_cast<std::uint8_t*>(address<U>(port, kPerColumn * first_ + offset));
+    const bool bypasses = (reinterpret_cast<std::uintptr_t>(to) & port.misalignment) == 0;
+    if (is_partial()) [[unlikely]] {
+      constexpr std::int64_t kSize = sizeof(U);
+      write_part(packed, to, (kPerColumn * own_begin() - offset) * kSize,
+                 (kPerColumn * own_end() - offset) * kSize, bypasses);
+    } else if (bypasses) {
+      HWY_UNROLL(4)
+      for (int i = 0; i < Packed<U>::kVectors; ++i) {
+        hn::Stream(packed.bytes[i], kBytesTag, to + i * kVectorBytes);
+      }
+    } else {
+      HWY_UNROLL(4)
+      for (int i = 0; i < Packed<U>::kVectors; ++i) {
+        hn::StoreU(packed.bytes[i], kBytesTag, to + i * kVectorBytes);
+      }
+    }
+  }
+
+  /// The bytes from `begin` to `end`. The others are written back as they are, or not at all.
+  template <class U>
+  static PULLBACK_SIMD void write_part(Packed<U> packed, std::uint8_t* to, std::int64_t begin,
+                                       std::int64_t end, bool bypasses) {
+    HWY_UNROLL(4)
+    for (int i = 0; i < Packed<U>::kVectors; ++i) {
+      const std::int64_t from = std::max<std::int64_t>(begin - i * kVectorBytes, 0);
+      const std::int64_t until = std::min(end - i * kVectorBytes, kVectorBytes);
+      std::uint8_t* place = to + i * kVectorBytes;
+      if (from >= until) continue;
+      auto bytes = packed.bytes[i];
+      if (until - from < kVectorBytes) {
+        const auto own = hn::AndNot(hn::FirstN(kBytesTag, from), hn::FirstN(kBytesTag, until));
+        bytes = hn::IfThenElse(own, bytes, hn::LoadU(kBytesTag, place));
+      } else if (bypasses) {
+        hn::Stream(bytes, kBytesTag, place);
+        continue;
+      }
+      hn::StoreU(bytes, kBytesTag, place);
+    }
+  }
+
+  const Row& row_;
+  std::int64_t start_;
+  std::int64_t first_;  ///< The column of its first lane.
+  bool prefetches_far_;
+};
+
+}  // namespace pullback::cpu::PULLBACK_TARGET
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,122 @@
+#pragma once
+
+#include "math/row_formula.h"
+
+namespace pullback::math {
+
+/// Takes a row to n = x r, with r = 1 / sqrt(mean(x^2) + eps). If kCentered, x - mean(x) stands for
+/// x.
+///
+/// One pass over the plain values nearly always gives the moments. Where they come out unfit, the
+/// same pass runs again on deviations, x unit - center: `unit` is a power of two that brings the
+/// squares into range, and `center` is the mean so far, so that the variance does not cancel.
+template <class Row, bool kCentered>
+class Standardizer {
+  using V = LanesOf<Row>;
+  using S = ScalarOf<Row>;
+
+ public:
+  /// `x(at)` gives the row. For a backward, `u(at)` gives the gradient at n.
+  template <class X, class... U>
+  PULLBACK_ROW Standardizer(Row& row, S eps, const X& x, const U&... u) {
+    bool rescaled = false;
+    S scaled_eps = eps;
+    for (int recenterings = 0;; deviates_ = true) {
+      auto sums = row.sum([&](auto at) PULLBACK_PASS { return terms(x(at), u(at)...); });
+      const S mean_square = sums.at[0] / row.width() + scaled_eps;
+      if (!rescaled && !all((1 / kWidest < mean_square) & (mean_square < kWidest))) {
+        const S largest = row.max([&](auto at) PULLBACK_PASS { return abs(x(at)); });
+        unit_ = 1 / power_of_two_below(at_least(largest, sqrt(eps)));
+        center_ = center_ * unit_;
+        scaled_eps = eps * unit_ * unit_;
+        rescaled = true;
+        continue;
+      }
+
+      S variance = mean_square;
+      if constexpr (kCentered) {
+        mean_ = sums.at[1] / row.width();
+        variance = at_least(mean_square - mean_ * mean_, scaled_eps);
+        // After two steps the center is the float nearest to the mean.
+        if (recenterings < 2 && all(variance < 4 * mean_ * mean_)) {
+          center_ = center_ + mean_;
+          ++recenterings;
+          continue;
+        }
+      }
+      r_ = 1 / sqrt(variance);
+      dx_unit_ = unit_;
+      if (rescaled && all(variance < Format<S>::kSmallest)) {
+        // The row is constant, and n is 0. Its eps may have underflowed in the unit.
+        r_ = zero_where(eps == 0, 1 / sqrt(eps));
+        dx_unit_ = 1;
+      }
+      if constexpr (sizeof...(U) > 0) project(sums, row.width());
+      return;
+    }
+  }
+
+  /// n.
+  PULLBACK_ROW V operator()(V x) const {
+    if constexpr (kCentered) {
+      return (deviation(x) - mean_) * r_;
+    } else {
+      return deviation(x) * r_;
+    }
+  }
+
+  /// The gradient at x.
+  PULLBACK_ROW V grad(V n, V u) const {
+    if constexpr (kCentered) u = u - mean_u_;
+    V dx = fma(n, -mean_u_n_, u) * r_;
+    if (deviates_) dx = dx * dx_unit_;
+    return dx;
+  }
+
+ private:
+  /// Far inside the range, so that a product with a gradient of any usual size is too.
+  static constexpr double kWidest = kTwoTo<Format<S>::kBias * 3 / 8>;
+
+  /// One whose reciprocal is normal.
+  static PULLBACK_ROW S power_of_two_below(S size) {
+    const S inside = clamp(size, Format<S>::kSmallest, 1 / Format<S>::kSmallest);
+    return from_bits(to_bits(inside) & to_bits(S(Format<S>::kInfinity)));
+  }
+
+  PULLBACK_ROW V deviation(V x) const {
+    if (deviates_) x = fma(x, unit_, -center_);
+    return x;
+  }
+
+  template <class... U>
+  PULLBACK_ROW auto terms(V x, U... u) const {
+    V d = deviation(x);
+    if constexpr (kCentered) {
+      return values(d * d, d, u * d..., u...);
+    } else {
+      return values(d * d, u * d...);
+    }
+  }
+
+  template <class Sums>
+  PULLBACK_ROW void project(Sums sums, S width) {
+    if constexpr (kCentered) {
+      mean_u_ = sums.at[3] / width;
+      mean_u_n_ = (sums.at[2] / width - mean_u_ * mean_) * r_;
+    } else {
+      mean_u_n_ = sums.at[1] / width * r_;
+    }
+  }
+
+  bool deviates_ = false;
+  S unit_ = 1;
+  S center_ = 0;
+  S mean_ = 0;  ///< Of the deviations, as r_ is.
+  S r_ = 0;
+
+  S dx_unit_ = 1;
+  S mean_u_ = 0;
+  S mean_u_n_ = 0;
+};
+
+}  // namespace pullback::math
