@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include <concepts>
 #include <initializer_list>
 #include <optional>
 
@@ -12,7 +12,9 @@ namespace pullback {
 /// Such an output must be supplied, unless it is not wanted, and may have the wide type.
 class Accumulate {
  public:
-  Accumulate(bool all = false) : all_(all) {}
+  Accumulate() = default;
+  /// A pointer or a number is not taken for a flag.
+  Accumulate(std::same_as<bool> auto all) : all_(all) {}
 
   /// One flag for each gradient, in order.
   Accumulate(std::initializer_list<bool> flags) : flags_(Dims(flags)) {}
