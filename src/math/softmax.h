@@ -30,7 +30,8 @@ class Softmax {
       Logit<V> z = split(x * rate_);
       return (z.limit - shift_.limit) + (z.rest - shift_.rest);
     } else {
-      if (!is_plain_) x = x * rate_ - shift_.rest;
+      if (!is_plain_) [[unlikely]]
+        x = x * rate_ - shift_.rest;
       return x;
     }
   }
@@ -40,9 +41,13 @@ class Softmax {
   /// Of a shifted logit. It is 0 from about 1e-38 of the anchor's down, and may overflow.
   template <class V>
   PULLBACK_MATH V term(V z) const {
-    const V inside =
-        clamp(z, (lift_ + Exponential<V>::kLow) * kLn2, (lift_ + Exponential<V>::kHigh) * kLn2);
-    Exponential<V> e = exponential(inside, kLog2E, PowerOfTwo<V>::kRounder - lift_);
+    return finite_term(at_most(z, (lift_ + Exponential<V>::kHigh) * kLn2));
+  }
+  /// If it is known not to.
+  template <class V>
+  PULLBACK_MATH V finite_term(V z) const {
+    Exponential<V> e = exponential(at_least(z, (lift_ + Exponential<V>::kLow) * kLn2), kLog2E,
+                                   PowerOfTwo<V>::kRounder - lift_);
     return e.scale * exp2_near_zero(e.rest);
   }
 

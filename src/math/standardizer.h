@@ -23,8 +23,8 @@ class Standardizer {
     S scaled_eps = eps;
     for (int recenterings = 0;; deviates_ = true) {
       auto sums = row.sum([&](auto at) PULLBACK_PASS { return terms(x(at), u(at)...); });
-      const S mean_square = sums.at[0] / row.width() + scaled_eps;
-      if (!rescaled && !all((1 / kWidest < mean_square) & (mean_square < kWidest))) {
+      const S mean_square = fma(sums.at[0], 1 / row.width(), scaled_eps);
+      if (!rescaled && !all((1 / kWidest < mean_square) & (mean_square < kWidest))) [[unlikely]] {
         const S largest = row.max([&](auto at) PULLBACK_PASS { return abs(x(at)); });
         unit_ = 1 / power_of_two_below(at_least(largest, sqrt(eps)));
         center_ = center_ * unit_;
@@ -35,10 +35,10 @@ class Standardizer {
 
       S variance = mean_square;
       if constexpr (kCentered) {
-        mean_ = sums.at[1] / row.width();
+        mean_ = sums.at[1] / row.width();  // A product would miss a constant row's.
         variance = at_least(mean_square - mean_ * mean_, scaled_eps);
         // After two steps the center is the float nearest to the mean.
-        if (recenterings < 2 && all(variance < 4 * mean_ * mean_)) {
+        if (recenterings < 2 && all(variance < 4 * mean_ * mean_)) [[unlikely]] {
           center_ = center_ + mean_;
           ++recenterings;
           continue;
@@ -51,7 +51,7 @@ class Standardizer {
         r_ = zero_where(eps == 0, 1 / sqrt(eps));
         dx_unit_ = 1;
       }
-      if constexpr (sizeof...(U) > 0) project(sums, row.width());
+      if constexpr (sizeof...(U) > 0) project(sums, 1 / row.width());
       return;
     }
   }
@@ -69,7 +69,8 @@ class Standardizer {
   PULLBACK_ROW V grad(V n, V u) const {
     if constexpr (kCentered) u = u - mean_u_;
     V dx = fma(n, -mean_u_n_, u) * r_;
-    if (deviates_) dx = dx * dx_unit_;
+    if (deviates_) [[unlikely]]
+      dx = dx * dx_unit_;
     return dx;
   }
 
@@ -84,7 +85,8 @@ class Standardizer {
   }
 
   PULLBACK_ROW V deviation(V x) const {
-    if (deviates_) x = fma(x, unit_, -center_);
+    if (deviates_) [[unlikely]]
+      x = fma(x, unit_, -center_);
     return x;
   }
 
@@ -99,12 +101,12 @@ class Standardizer {
   }
 
   template <class Sums>
-  PULLBACK_ROW void project(Sums sums, S width) {
+  PULLBACK_ROW void project(Sums sums, S per_column) {
     if constexpr (kCentered) {
-      mean_u_ = sums.at[3] / width;
-      mean_u_n_ = (sums.at[2] / width - mean_u_ * mean_) * r_;
+      mean_u_ = sums.at[3] * per_column;
+      mean_u_n_ = (sums.at[2] * per_column - mean_u_ * mean_) * r_;
     } else {
-      mean_u_n_ = sums.at[1] / width * r_;
+      mean_u_n_ = sums.at[1] * per_column * r_;
     }
   }
 

@@ -17,6 +17,8 @@ struct RowPort {
   std::byte* data = nullptr;
   std::int64_t pitch = 0;  ///< In bytes, as the prefetch distances are.
   bool is_wide = false;
+  /// At the ends of a row, a block may write columns again, or past the row in a Buffer.
+  bool takes_whole_blocks = true;
 
   // An input is prefetched in a row's first pass, and a later row of it in the last pass, so that
   // memory is busy in both.

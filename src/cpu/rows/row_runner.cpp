@@ -17,13 +17,17 @@ std::int64_t row_bytes_of(const RowOperand& operand, std::int64_t columns) {
   return columns * math::values_per_column(operand.role) * operand.element_bytes();
 }
 
+bool runs_in_place(const Rows& launch) {
+  return std::ranges::any_of(launch.operands, [&](const RowOperand& operand) {
+    return operand && math::is_output(operand.role) &&
+           std::ranges::count(launch.operands, operand.data, &Operand::data) > 1;
+  });
+}
+
 bool wants_non_temporal(const Rows& launch) {
   std::int64_t total = 0;
   for (const RowOperand& operand : launch.operands) {
     if (!operand || operand.summed || !math::has_columns(operand.role)) continue;
-    const bool in_place = math::is_output(operand.role) &&
-                          std::ranges::count(launch.operands, operand.data, &Operand::data) > 1;
-    if (in_place) return false;
     std::int64_t bytes = row_bytes_of(operand, operand.column_stride != 0 ? launch.width : 1);
     for (int axis = 0; axis < launch.extents.size(); ++axis) {
       if (operand.strides[axis] != 0) bytes *= launch.extents[axis];
@@ -64,7 +68,8 @@ RowRoutes::RowRoutes(const Target& target, const Rows& launch, const RowTiling& 
   const bool is_narrow = tiling.width < 4 * target.vector_bytes / lane_bytes;
   const std::int64_t widest_piece =
       std::min(tiling.width, tiling.piece_columns + RowTiling::kPieceUnit - 1);
-  const bool is_large = wants_non_temporal(launch);
+  const bool in_place = runs_in_place(launch);
+  const bool is_large = !in_place && wants_non_temporal(launch);
   std::int64_t staged_so_far = 0;
   for (int i = 0; i < math::kMaxRowOperands; ++i) {
     const RowOperand& operand = launch.operands[i];
@@ -75,6 +80,7 @@ RowRoutes::RowRoutes(const Target& target, const Rows& launch, const RowTiling& 
     Route& route = routes[route_count++] = {i, &operand};
     RowPort& port = first.ports[i];
     port.is_wide = operand.accumulates || operand.dtype != launch.dtype;
+    port.takes_whole_blocks = !in_place;
 
     if (is_narrow || RowTiling::needs_staging(operand)) {
       route.staged_at = staged_so_far;
@@ -83,13 +89,14 @@ RowRoutes::RowRoutes(const Target& target, const Rows& launch, const RowTiling& 
       continue;
     }
     const std::int64_t row_bytes = row_bytes_of(operand, tiling.width);
-    port.pitch = operand.strides.back() * operand.element_bytes();
+    port.pitch = operand.strides[tiling.row_axis] * operand.element_bytes();
     set_prefetch_distances(port, row_bytes);
     if (!is_large || !math::is_output(operand.role)) continue;
     const bool aligned = is_aligned(operand, tiling.width, target.vector_bytes);
     if (aligned || (!tiling.has_column_sums && row_bytes >= kShortestRaggedRun)) {
       port.misalignment = target.vector_bytes - 1;
       first.aligns_output |= !aligned;
+      port.takes_whole_blocks = false;
       non_temporal = true;
     }
   }
@@ -97,9 +104,9 @@ RowRoutes::RowRoutes(const Target& target, const Rows& launch, const RowTiling& 
 
 MatrixView RowRoutes::view(const RowOperand& operand, const Odometer& tile) const {
   const std::int64_t size = operand.element_bytes();
-  const std::int64_t stride = operand.strides.back();
+  const std::int64_t stride = operand.strides[tiling.row_axis];
   const std::int64_t offset =
-      tile.offset(operand.strides) + tile[tiling.grid.size() - 1] * (tiling.rows - 1) * stride;
+      tile.offset(operand.strides) + tile[tiling.row_axis] * (tiling.rows - 1) * stride;
   return {operand.data + offset * size, stride * size, operand.column_stride * size, operand.dtype};
 }
 

@@ -22,8 +22,8 @@ struct RowRoutes {
   /// Where an operand's part of a tile is.
   MatrixView view(const RowOperand& operand, const Odometer& tile) const;
   std::int64_t rows_at(const Odometer& tile) const {
-    return std::min(tiling.rows,
-                    launch.extents.back() - tile[tiling.grid.size() - 1] * tiling.rows);
+    const int axis = tiling.row_axis;
+    return std::min(tiling.rows, launch.extents[axis] - tile[axis] * tiling.rows);
   }
 
   const Target& target;

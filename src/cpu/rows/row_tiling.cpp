@@ -39,7 +39,10 @@ std::int64_t RowTiling::staged_bytes(const RowOperand& operand) {
 }
 
 RowTiling::RowTiling(const Rows& launch)
-    : width(launch.width), grid(launch.extents), piece_columns(launch.width) {
+    : width(launch.width),
+      row_axis(launch.extents.size() - 1),
+      grid(launch.extents),
+      piece_columns(launch.width) {
   const auto lane_bytes = static_cast<std::int64_t>(size_of(wide_type(launch.dtype)));
   bool has_sums = false;
   bool reads_columns = false;
@@ -52,12 +55,19 @@ RowTiling::RowTiling(const Rows& launch)
   }
   if (!reads_columns) width = piece_columns = 0;
 
-  rows = kRowTileBytes / lane_bytes / std::max<std::int64_t>(width, 1);
-  const bool transposed = std::ranges::any_of(launch.operands, is_transposed);
-  rows = std::clamp<std::int64_t>(rows, transposed ? kMostRowsInPieces : 1,
-                                  has_column_sums ? math::kLongestColumnRun : kMostRows);
-  rows = std::min(rows, grid.back());
-  grid.back() = divide_up(grid.back(), rows);
+  const std::int64_t fitting = kRowTileBytes / lane_bytes / std::max<std::int64_t>(width, 1);
+  rows = fitting;
+  if (std::ranges::any_of(launch.operands, is_transposed)) {
+    rows = std::max(rows, kMostRowsInPieces);
+  } else if (row_axis > 0 && grid.back() * 4 < std::min(fitting, kMostRows) &&
+             grid[row_axis - 1] > grid.back()) {
+    // A few short heads would not pay for a tile. The tiles of all heads cover one small region.
+    --row_axis;
+    rows = std::clamp(4 * fitting / grid.back(), grid.back(), fitting);
+  }
+  rows = std::clamp<std::int64_t>(rows, 1, has_column_sums ? math::kLongestColumnRun : kMostRows);
+  rows = std::min(rows, grid[row_axis]);
+  grid[row_axis] = divide_up(grid[row_axis], rows);
   tiles = element_count(grid);
 
   const bool shares = shares_rows(*this);

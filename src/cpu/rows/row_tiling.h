@@ -33,7 +33,8 @@ struct RowTiling {
   std::int64_t first_piece(std::int64_t span) const { return pieces * span / spans; }
 
   std::int64_t width;
-  std::int64_t rows;  ///< Of a tile, along the innermost axis. The last there may have fewer.
+  int row_axis;
+  std::int64_t rows;  ///< Of a tile, along that axis. The last there may have fewer.
   Shape grid;         ///< The launch's extents, with that axis counted in tiles.
   std::int64_t tiles;
   std::int64_t chunks = 1;  ///< Each has a partial sum of its own.

@@ -54,6 +54,14 @@ template <class T>
 inline constexpr bool kSplitsEvenAndOdd = std::is_same_v<T, BFloat16>;
 
 template <class T>
+constexpr int memory_place(int lane) {
+  constexpr int kPerVector = Floats::kPerVector;
+  const int vector = lane / kPerVector;
+  return kSplitsEvenAndOdd<T> ? (vector & 2) * kPerVector + lane % kPerVector * 2 + vector % 2
+                              : lane;
+}
+
+template <class T>
 PULLBACK_SIMD inline Block<WideOf<T>> to_lane_order(Block<WideOf<T>> x) {
   if constexpr (kSplitsEvenAndOdd<T>) {
     return Floats::of([&](std::int64_t i) PULLBACK_SIMD {

@@ -110,8 +110,9 @@ class LabelledRow {
     const bool smooths = c.spread != 0;
     row.each([&](auto at) PULLBACK_PASS {
       V x = at(Logits());
-      V grad = softmax.term(softmax.shifted(x)) * term_gain;
-      if (smooths) grad = fma(smoothing(row, at, c), -gain, grad);
+      V grad = softmax.finite_term(softmax.shifted(x)) * term_gain;
+      if (smooths) [[unlikely]]
+        grad = fma(smoothing(row, at, c), -gain, grad);
       grad = at.where_label(own_grad, grad);
       if constexpr (kCapped) grad = grad * Tanh::slope(x * c.rate);
       at.store(dlogits, grad);

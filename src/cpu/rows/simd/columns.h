@@ -8,9 +8,9 @@ namespace pullback::cpu::PULLBACK_TARGET {
 
 /// A row formula's `at`: one block of a row of T.
 ///
-/// A block that would reach past either end of the row is moved inside it, and then only some of
-/// its lanes are its own. So a pass is one loop, with no copy for the ends.
-template <class T, class Row>
+/// A block that would reach past either end of the row is kPartial. It is moved inside the row, and
+/// only some of its lanes are its own. So the ends need no copy, and meet the same arithmetic.
+template <class T, class Row, bool kPartial>
 class Columns {
   using W = WideOf<T>;
   using V = Block<W>;
@@ -20,13 +20,12 @@ class Columns {
 
  public:
   PULLBACK_SIMD Columns(const Row& row, std::int64_t start, bool prefetches_far)
-      : row_(row), start_(start), first_(start), prefetches_far_(prefetches_far) {
-    if (is_partial()) [[unlikely]] {
-      first_ = std::max<std::int64_t>(std::min(start, row.columns - V::kLanes), 0);
-    }
-  }
+      : row_(row),
+        start_(start),
+        first_(kPartial ? std::max<std::int64_t>(std::min(start, row.columns - V::kLanes), 0)
+                        : start),
+        prefetches_far_(prefetches_far) {}
 
-  PULLBACK_SIMD bool is_partial() const { return std::uint64_t(start_) >= row_.whole_starts; }
   PULLBACK_SIMD typename V::Mask own_lanes() const {
     return (W(own_begin() - 1) < lane_numbers()) & (lane_numbers() < W(own_end()));
   }
@@ -38,8 +37,10 @@ class Columns {
   template <int kIndex>
   PULLBACK_SIMD V operator()(math::Slot<kIndex, Role::Weight> /*weight*/) const {
     const RowPort& port = row_.ports[kIndex];
-    if (sizeof(T) < 4 && port.is_wide) return to_lane_order<T>(load(address<W>(port, first_)));
-    if (port.data == nullptr) return 0;
+    if (sizeof(T) < 4 && port.is_wide) [[unlikely]]
+      return to_lane_order<T>(load(address<W>(port, first_)));
+    if (port.data == nullptr) [[unlikely]]
+      return 0;
     return load(address<T>(port, first_));
   }
   template <int kIndex>
@@ -63,7 +64,8 @@ class Columns {
   /// A block that was moved keeps its own place among the sums.
   template <int kIndex>
   PULLBACK_SIMD void add(math::Slot<kIndex, Role::ColumnSum> /*sums*/, V terms) const {
-    if (row_.ports[kIndex].data == nullptr) return;
+    if (row_.ports[kIndex].data == nullptr) [[unlikely]]
+      return;
     W* sums = address<W>(row_.ports[kIndex], start_);
     (V::load(sums) + terms).store(sums);
   }
@@ -83,9 +85,14 @@ class Columns {
   }
 
  private:
+  /// Each lane's column in the block.
   static PULLBACK_SIMD V lane_numbers() {
-    return to_lane_order<T>(
-        V::of([](std::int64_t i) PULLBACK_SIMD { return hn::Iota(V::kTag, i * V::kPerVector); }));
+    static constexpr auto kNumbers = [] {
+      std::array<W, V::kLanes> numbers{};
+      for (int lane = 0; lane < V::kLanes; ++lane) numbers[lane] = memory_place<T>(lane);
+      return numbers;
+    }();
+    return V::load(kNumbers.data());
   }
   PULLBACK_SIMD std::int64_t own_begin() const {
     return std::max<std::int64_t>(start_ - first_, 0);
@@ -123,10 +130,11 @@ class Columns {
   template <int kPerColumn, class U>
   PULLBACK_SIMD void write_packed(const RowPort& port, std::int64_t offset,
                                   Packed<U> packed) const {
-    if (port.data == nullptr) return;
+    if (port.data == nullptr) [[unlikely]]
+      return;
     auto* to = reinterpret_cast<std::uint8_t*>(address<U>(port, kPerColumn * first_ + offset));
     const bool bypasses = (reinterpret_cast<std::uintptr_t>(to) & port.misalignment) == 0;
-    if (is_partial()) [[unlikely]] {
+    if (kPartial && !port.takes_whole_blocks) {
       constexpr std::int64_t kSize = sizeof(U);
       write_part(packed, to, (kPerColumn * own_begin() - offset) * kSize,
                  (kPerColumn * own_end() - offset) * kSize, bypasses);

@@ -10,7 +10,8 @@ namespace pullback::cpu::PULLBACK_TARGET {
 template <class T, class Operands>
 class Row {
   using W = WideOf<T>;
-  using At = Columns<T, Row>;
+  using At = Columns<T, Row, /*kPartial=*/false>;
+  using AtEnd = Columns<T, Row, /*kPartial=*/true>;
   using Role = math::RowRole;
   static constexpr auto kRoles = Operands::list();
 
@@ -20,7 +21,6 @@ class Row {
 
   PULLBACK_SIMD explicit Row(const RowTile& tile)
       : columns(tile.columns),
-        whole_starts(std::max<std::int64_t>(tile.columns - Lanes::kLanes + 1, 0)),
         tile_(tile),
         pass_(tile.pass),
         width_(tile.width),
@@ -55,7 +55,7 @@ class Row {
   }
   template <class F>
   PULLBACK_SIMD Scalar max(const F& term) {
-    const auto terms = [&](At at) PULLBACK_SIMD { return math::values(term(at)); };
+    const auto terms = [&](auto at) PULLBACK_SIMD { return math::values(term(at)); };
     return reduce<math::Max>(terms, std::index_sequence<0>()).at[0];
   }
 
@@ -63,15 +63,19 @@ class Row {
   PULLBACK_SIMD void each(const F& visit) {
     if (pass_ == RowPass::Measure) return;
     const bool prefetches_far = reductions_ > 0 && pass_ == RowPass::Whole;
-    for (std::int64_t start = first_start(); start < columns; start += Lanes::kLanes) {
-      visit(At(*this, start, prefetches_far));
+    for (std::int64_t start = first_start();; start += Lanes::kLanes) {
+      for (; start >= 0 && start <= columns - Lanes::kLanes; start += Lanes::kLanes) {
+        visit(At(*this, start, prefetches_far));
+      }
+      if (start >= columns) [[likely]]
+        return;
+      visit(AtEnd(*this, start, prefetches_far));
     }
   }
 
   // For Columns.
   RowPort ports[Operands::kCount];
   std::int64_t columns;
-  std::uint64_t whole_starts;  ///< A block that starts below this lies inside the row.
   std::int64_t label_column = 0;
 
  private:
@@ -116,23 +120,33 @@ class Row {
     static_assert(2 + math::kLongestRun + 1 + 4 <= math::kRowRoundings);
     using Total = math::Total<ReduceOp, Vector<W>>;
     constexpr std::int64_t kRun = math::kLongestRun * Lanes::kLanes;
-    Total totals[]{(static_cast<void>(I), Total::zero())...};
+    const std::int64_t whole = columns & -Lanes::kLanes;
+    math::Values<Vector<W>, sizeof...(I)> run{(static_cast<void>(I), Total::zero().high)...};
+    if (whole < columns) [[unlikely]] {
+      const AtEnd at(*this, whole, /*prefetches_far=*/false);
+      auto block = terms(at);
+      const auto own = at.own_lanes();
+      const auto none = ReduceOp::template identity<Lanes>();
+      run = {reduce_horizontally<ReduceOp>(select(own, block.at[I], none))...};
+    }
+
+    // In memory, where they leave the registers to the loop.
+    Total totals[sizeof...(I)];
     for (std::int64_t start = 0;;) {
-      math::Values<Vector<W>, sizeof...(I)> run{(static_cast<void>(I), Total::zero().high)...};
-      for (const std::int64_t end = std::min(start + kRun, columns); start < end;
+      for (const std::int64_t end = std::min(start + kRun, whole); start < end;
            start += Lanes::kLanes) {
-        const At at(*this, start, /*prefetches_far=*/false);
-        auto block = terms(at);
-        if (at.is_partial()) [[unlikely]] {
-          const auto own = at.own_lanes();
-          ((block.at[I] = select(own, block.at[I], ReduceOp::template identity<Lanes>())), ...);
-        }
-        ((run.at[I] = ReduceOp::combine(run.at[I], reduce_horizontally<ReduceOp>(block.at[I]))),
-         ...);
+        auto block = terms(At(*this, start, /*prefetches_far=*/false));
+        run = {ReduceOp::combine(run.at[I], reduce_horizontally<ReduceOp>(block.at[I]))...};
       }
-      if (columns <= kRun) return run;
-      (totals[I].add(run.at[I]), ...);
-      if (start >= columns) return {totals[I].value()...};
+      if (whole <= kRun) return run;
+      if (start == kRun) {
+        ((totals[I] = {run.at[I], 0}), ...);
+      } else {
+        (totals[I].add(run.at[I]), ...);
+      }
+      if (start == whole) return {totals[I].value()...};
+      run = {(static_cast<void>(I), Total::zero().high)...};
+      asm("" : "+m"(totals));
     }
   }
 
