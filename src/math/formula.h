@@ -40,6 +40,7 @@ struct Formula {
   static constexpr bool kIsFusedGrad = false;
 
   static constexpr bool kMayStore = true;
+  static constexpr bool kMayAccumulate = true;  ///< Into an output that it stores.
   static constexpr bool kMayReduce = false;
   /// It reduces one output, faster than memory can feed it.
   static constexpr bool kLightReduction = false;

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 # All kernels of float32 and the 16-bit floats, so those of every workload too.
-SINGLE_PRECISION = re.compile(r"\bfloat\b|move_elements<[24]>")
+SINGLE_PRECISION = re.compile(r"\bfloat\b|MoveFragment<[24]>")
 MEMORY_BOUND = re.compile(r"^(sweep|move_elements)<")
 ONLY_REDUCES = re.compile(r"^sweep<(Finishing|PlainPNorm|Rescaled(Unit|Total)|Ties|AnyTied)\b")
 USES_TILES = re.compile(r"^(measure_distances|sum_gradients|find_nearest)<")

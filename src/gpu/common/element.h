@@ -66,4 +66,14 @@ PULLBACK_DEVICE void write(std::byte* at, Encoding encoding, Lane<W> lane) {
   });
 }
 
+/// Writes the value, or adds it to what is there. Adding 0 leaves the bits as they are.
+template <class W>
+PULLBACK_DEVICE void deliver(std::byte* at, Encoding encoding, bool accumulates, Lane<W> lane) {
+  if (accumulates) {
+    if (lane == 0) return;
+    lane = read<W>(at, encoding) + lane;
+  }
+  write(at, encoding, lane);
+}
+
 }  // namespace pullback::gpu

@@ -1,45 +1,19 @@
 #include <cstring>
 
 #include "gpu/launches.h"
-#include "gpu/runtime/runtime.h"
-#include "gpu/tiles/pack.h"
-#include "gpu/tiles/tiler.h"
+#include "gpu/move/walk.h"
 #include "plan/axes.h"
 
 namespace pullback::gpu {
 namespace {
 
-// A band is walked as an operand of bytes, whose offset is the sum of the indices times the slopes.
-enum Slot : std::uint8_t { kSource, kBand, kTarget = kFirstOutput };
-
-struct MoveArgs {
-  std::uint64_t fill;
-  std::int64_t limit;
-  Tiling tiling;
-};
-
-/// A bit for each lane that the band keeps.
-template <int kLanes>
-PULLBACK_DEVICE std::uint32_t kept_lanes(const MoveArgs& args, const ThreadCoord& coord,
-                                         std::int64_t first_lane) {
-  const TiledOperand& band = args.tiling.operands[kBand];
-  if (band.access == Access::Absent) return (1U << kLanes) - 1;
-  constexpr std::int64_t kFar = 1 << 20;  // Beyond any tile.
-  const std::int64_t room = args.limit - first_lane;
-  const auto near_room = static_cast<int>(room < -kFar ? -kFar : (room < kFar ? room : kFar));
-  std::uint32_t kept = 0;
-  for_each_lane<kLanes>(band, coord, [&](int lane, int offset) {
-    if (offset <= near_room) kept |= 1U << lane;
-  });
-  return kept;
-}
-
 /// A thread's part of one tile.
 template <int kBytes>
 class MoveFragment {
-  static constexpr int kLanes = kPackBytes / kBytes;
-
  public:
+  static constexpr int kLanes = kPackBytes / kBytes;
+  static constexpr int kAhead = 2;
+
   PULLBACK_DEVICE void fetch(const MoveArgs& args, const ThreadCoord& coord,
                              const Cursor<kLanes>& cursor) {
     lanes_ = cursor.lanes;
@@ -71,46 +45,12 @@ class MoveFragment {
   int lanes_;
 };
 
-template <int kBytes>
-PULLBACK_KERNEL(4)
-void move_elements(PULLBACK_ARGUMENT MoveArgs args) {
-  constexpr int kAhead = 2;
-  const ThreadCoord coord = args.tiling.coord_of<kPackBytes / kBytes>(thread_index());
-  for (std::uint32_t index = block_index(); index < args.tiling.ranges; index += grid_size()) {
-    const TileRange range = args.tiling.range_at(index);
-    Cursor<kPackBytes / kBytes> cursor;
-    for (std::uint32_t tile = range.begin; tile < range.end; tile += kAhead) {
-      std::array<MoveFragment<kBytes>, kAhead> fragments;
-      PULLBACK_UNROLLED
-      for (int ahead = 0; ahead < kAhead; ++ahead) {
-        cursor.move_to(args.tiling, coord, tile + ahead, range.end);
-        fragments[ahead].fetch(args, coord, cursor);
-      }
-      PULLBACK_UNROLLED
-      for (int ahead = 0; ahead < kAhead; ++ahead) fragments[ahead].write(args, coord);
-    }
-  }
-}
-
 /// For elements of up to 8 bytes that are aligned to their size.
 void enqueue_units(const Move& move, Stream stream) {
-  static std::byte never_read;
-  Operand band;
-  if (move.band) band = {&never_read, DType::UInt8, move.band->slopes};
-  Tiler::Operands operands{};
-  operands[kSource] = &move.source;
-  operands[kBand] = &band;
-  operands[kTarget] = &move.target;
   const auto bytes = static_cast<int>(move.target.element_bytes());
-  const Tiler tiler(move.extents, operands, bytes);
-
-  // No index comes near this, so that the kernel's subtraction cannot overflow.
-  constexpr std::int64_t kEndless = std::int64_t{1} << 62;
-  MoveArgs args{0, move.band ? std::clamp(move.band->limit, -kEndless, kEndless) : 0,
-                tiler.tiling(1)};
-  std::memcpy(&args.fill, move.fill.data(), sizeof(args.fill));
-  const std::array kernels{move_elements<1>, move_elements<2>, move_elements<4>, move_elements<8>};
-  launch(kernels.at(__builtin_ctz(bytes)), args, stream, args.tiling.ranges, tiler.threads());
+  const std::array walks{enqueue_walk<MoveFragment<1>>, enqueue_walk<MoveFragment<2>>,
+                         enqueue_walk<MoveFragment<4>>, enqueue_walk<MoveFragment<8>>};
+  walks.at(__builtin_ctz(bytes))(move, bytes, bytes, stream);
 }
 
 /// The real parts of a complex move.
@@ -125,6 +65,9 @@ Move real_parts(Move move) {
 }  // namespace
 
 void enqueue(const Move& move, Stream stream) {
+  if (move.target.accumulates || (move.source && move.source.dtype != move.target.dtype)) {
+    return enqueue_converting(move, stream);
+  }
   const auto addresses = reinterpret_cast<std::uintptr_t>(move.source.data) |
                          reinterpret_cast<std::uintptr_t>(move.target.data);
   const std::int64_t bytes = move.target.element_bytes();

@@ -14,12 +14,13 @@ struct Matrix {
   std::int64_t row_stride;  ///< In bytes.
   std::int64_t column_stride;
   Encoding encoding;
+  bool accumulates;
 
   static Matrix of(const Operand& operand) {
     if (!operand) return {};
     const std::int64_t* end = operand.strides.end();
     return {operand.data, end[-2] * operand.element_bytes(), end[-1] * operand.element_bytes(),
-            Encoding::of(operand.dtype)};
+            Encoding::of(operand.dtype), operand.accumulates};
   }
 
   PULLBACK_DEVICE bool present() const { return data != nullptr; }
@@ -33,7 +34,7 @@ struct Matrix {
   template <class W>
   PULLBACK_DEVICE void set(std::int64_t origin, std::int64_t row, std::int64_t column,
                            Lane<W> value) const {
-    write(at(origin, row, column), encoding, value);
+    deliver(at(origin, row, column), encoding, accumulates, value);
   }
 };
 

@@ -70,7 +70,7 @@ class BlockReduce {
         total = F::finish(args.constants, total);
         if (is_nan(total) && args.reduce.set_on_nan != nullptr) *args.reduce.set_on_nan = 1;
       }
-      gpu::write(out.data + origin + out.offset_of(point), out.encoding, total);
+      deliver(out.data + origin + out.offset_of(point), out.encoding, out.accumulates, total);
     }
     barrier();  // The next tile's totals go in the same slots.
   }

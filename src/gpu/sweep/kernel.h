@@ -55,8 +55,8 @@ class Fragment {
       if (F::kMayReduce && (!F::kMayStore || operand.access == Access::Reduced)) {
         reducer.add(outputs[out], lanes_);
       } else if (operand.access != Access::Absent) {
-        store<kSmallest, kBytes, kLanes>(operand, offsets_[out], coord, lanes_,
-                                         narrow<kBytes>(operand, outputs[out]));
+        deliver<kSmallest, kBytes, F::kMayAccumulate>(operand, offsets_[out], coord, lanes_,
+                                                      outputs[out]);
       }
     }
   }

@@ -34,6 +34,16 @@ Tiler::Operands operands_of(const Sweep& sweep) {
   return operands;
 }
 
+/// A 16-bit sweep that stores a wide output takes the float32 kernel, which reads any of its
+/// floats.
+bool packs_halves(const Sweep& sweep) {
+  for (int out = 0; out < kMaxOutputs; ++out) {
+    const Operand& output = sweep.outputs[out];
+    if (output && out != sweep.reduced && output.dtype != sweep.dtype) return false;
+  }
+  return wide_type(sweep.dtype) != sweep.dtype;
+}
+
 /// Narrows a tile's slots down along its reduced axes, to a few for each output.
 void plan_passes(ReducePlan& plan, const Tiler& tiler, const Tiling& tiling) {
   const auto row_slots = static_cast<int>(tiling.row_slots.divisor);
@@ -71,7 +81,7 @@ class KernelLaunch {
         reads_partials_(reads_partials),
         lane_(lane_type(sweep.dtype)),
         lane_bytes_(static_cast<int>(size_of(lane_))),
-        halves_(wide_type(sweep.dtype) != sweep.dtype),
+        halves_(packs_halves(sweep)),
         tiler_(sweep.extents, operands_of(sweep), halves_ ? 2 : lane_bytes_,
                sweep.reduced < 0 ? -1 : kFirstOutput + sweep.reduced),
         steps_per_chunk_(tiler_.steps()) {
@@ -127,7 +137,7 @@ class KernelLaunch {
                .parameters = sweep_.parameters,
                .extents = {chunks_},
                .inputs = {Operand{partials.data, lane_, {totals_}}},
-               .outputs = {Operand{reduced().data, reduced().dtype, {0}}},
+               .outputs = {Operand{reduced().data, reduced().dtype, {0}, reduced().accumulates}},
                .reduced = 0,
                .run_if = sweep_.run_if,
                .set_on_nan = sweep_.set_on_nan};

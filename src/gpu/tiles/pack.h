@@ -128,4 +128,35 @@ PULLBACK_DEVICE Pack<kBytes, kLanes> narrow(const TiledOperand& operand,
   return pack;
 }
 
+/// What `held` becomes when the terms are added to it. A term of 0 leaves the bits as they are.
+template <int kBytes, int kLanes, class W>
+PULLBACK_DEVICE Pack<kBytes, kLanes> added(const TiledOperand& operand,
+                                           const Pack<kBytes, kLanes>& held,
+                                           const std::array<Lane<W>, std::size_t{kLanes}>& terms) {
+  std::array<Lane<W>, kLanes> sums = widen<W>(operand, held);
+  Pack<kBytes, kLanes> kept{};
+  PULLBACK_UNROLLED
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if (terms[lane] == 0) kept.put(lane, held.get(lane));
+    sums[lane] = zero_where(terms[lane] == 0, sums[lane] + terms[lane]);
+  }
+  Pack<kBytes, kLanes> pack = narrow<kBytes>(operand, sums);
+  PULLBACK_UNROLLED
+  for (std::size_t word = 0; word < pack.words.size(); ++word) pack.words[word] |= kept.words[word];
+  return pack;
+}
+
+/// Rounds the values and stores them, or adds them to an operand that accumulates.
+template <int kSmallest, int kBytes, bool kMayAccumulate = true, class W, std::size_t kLanes>
+PULLBACK_DEVICE void deliver(const TiledOperand& operand, std::int64_t first_lane,
+                             const ThreadCoord& coord, int lanes,
+                             const std::array<Lane<W>, kLanes>& values) {
+  store<kSmallest, kBytes, kLanes>(
+      operand, first_lane, coord, lanes,
+      kMayAccumulate && operand.accumulates
+          ? added(operand, load<kSmallest, kBytes, kLanes>(operand, first_lane, coord, lanes),
+                  values)
+          : narrow<kBytes>(operand, values));
+}
+
 }  // namespace pullback::gpu

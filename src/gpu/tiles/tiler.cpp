@@ -137,7 +137,8 @@ bool Tiler::packs(int slot) const {
 
 TiledOperand Tiler::tiled(int slot, int lane_step) const {
   const Operand& operand = *operands_[slot];
-  TiledOperand tiled{operand.data, {}, 0, 0, Encoding::of(operand.dtype), Access::Scattered};
+  TiledOperand tiled{operand.data,       {}, 0, 0, Encoding::of(operand.dtype), Access::Scattered,
+                     operand.accumulates};
   for (const BoxAxis axis : kBoxAxes) {
     tiled.strides[axis] = static_cast<int>(stride(operand, axis) * operand.element_bytes());
   }

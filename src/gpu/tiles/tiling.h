@@ -35,6 +35,7 @@ struct TiledOperand {
   int wrap_stride;  ///< and to one that starts the next row.
   Encoding encoding;
   Access access;
+  bool accumulates;
 
   PULLBACK_MATH int offset_of(const Box& point) const {
     return point[kPlane] * strides[kPlane] + point[kRow] * strides[kRow] +

@@ -109,6 +109,7 @@ struct PNormGrad : Backward<4, 2> {
 
 /// dx and dy as they are if no extreme is tied, and the count of ties that tells.
 struct UntiedGrad : Backward<4, 3> {
+  static constexpr bool kMayAccumulate = false;  // A guess may have to be overwritten.
   static constexpr int kWideInputs = 2;
 
   template <class V>

@@ -122,7 +122,7 @@ struct Loop<F, T, std::index_sequence<kIn...>, std::index_sequence<kOut...>> {
       }
     }
     if (output == nullptr) return;
-    if constexpr (!std::is_same_v<T, W> && !std::is_integral_v<T>) {
+    if constexpr (F::kMayAccumulate && !std::is_same_v<T, W> && !std::is_integral_v<T>) {
       if (HWY_UNLIKELY(args.unrounded[kOutput])) {
         return to_memory_order<T>(values).store(reinterpret_cast<W*>(output) + at);
       }
