@@ -95,7 +95,7 @@ TEST(Transfer, RefusesWhatCopyRefuses) {
   EXPECT_TRUE(throws(ErrorCode::InvalidArgument, {"copy", "shape", "(4,)"},
                      into(place(Array(DType::Float32, {4})))));
   EXPECT_TRUE(
-      throws(ErrorCode::InvalidType, {"copy", "float64"}, into(place(Array(DType::Float64, {3})))));
+      throws(ErrorCode::InvalidType, {"copy", "int32"}, into(place(Array(DType::Int32, {3})))));
   EXPECT_TRUE(throws(ErrorCode::InvalidArgument, {"copy", "cuda:0", "cpu"}, into(on_host(others))));
 }
 
