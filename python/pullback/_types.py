@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 Accumulate: TypeAlias = bool | Sequence[bool]
 # A NumPy array, anything that speaks DLPack, or, as an input, a number or a list.
 Array: TypeAlias = Any
+Accumulate: TypeAlias = bool | Sequence[bool]
 Axes: TypeAlias = int | Sequence[int] | None
 DType: TypeAlias = Any
 Functors: TypeAlias = str | Sequence[str]

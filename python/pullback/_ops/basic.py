@@ -55,5 +55,5 @@ def full(
 
 
 def copy(x: Array, *, out: Array | None = None) -> Array:
-    """A dense copy that keeps every bit."""
+    """A dense copy that keeps every bit. An `out` of another float dtype gets x rounded once."""
     return run("copy", x, out=out)

@@ -7,7 +7,7 @@ from pullback._autodiff.framework import Framework
 from pullback._autodiff.op import LinearOp, Op, differentiable
 from pullback._autodiff.shapes import Subscripts, is_known_as, is_one, padded
 from pullback._core import run
-from pullback._types import Array, Arrays, Extents, Flags
+from pullback._types import Accumulate, Array, Arrays, Extents, Flags
 
 
 def expand(x: Array, shape: Sequence[int], *, out: Array | None = None) -> Array:
@@ -18,9 +18,11 @@ def expand(x: Array, shape: Sequence[int], *, out: Array | None = None) -> Array
     return run("expand", x, shape=shape, out=out)
 
 
-def expand_grad(x: Array, grad: Array, *, out: Array | None = None) -> Array:
+def expand_grad(
+    x: Array, grad: Array, *, accumulate: Accumulate = False, out: Array | None = None
+) -> Array:
     """Sums grad down to the shape of x, which may be a `Shape`."""
-    return run("expand_grad", x, grad, out=out)
+    return run("expand_grad", x, grad, accumulate=accumulate, out=out)
 
 
 def expand_as(x: Array, y: Array, *, out: Array | None = None) -> Array:
@@ -28,9 +30,11 @@ def expand_as(x: Array, y: Array, *, out: Array | None = None) -> Array:
     return run("expand_as", x, y, out=out)
 
 
-def expand_as_grad(x: Array, grad: Array, *, out: Array | None = None) -> Array:
+def expand_as_grad(
+    x: Array, grad: Array, *, accumulate: Accumulate = False, out: Array | None = None
+) -> Array:
     """Sums grad down to the shape of x, which may be a `Shape`."""
-    return run("expand_as_grad", x, grad, out=out)
+    return run("expand_as_grad", x, grad, accumulate=accumulate, out=out)
 
 
 @differentiable("expand")

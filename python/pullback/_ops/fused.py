@@ -13,7 +13,7 @@ from pullback._autodiff.shapes import is_known_as, shapes_of
 from pullback._autodiff.terms import product, sum_to, total
 from pullback._core import run
 from pullback._ops.activations import activate, second_derivative
-from pullback._types import Array, Arrays, Extents, Flags, Functors, Needs, Outputs
+from pullback._types import Accumulate, Array, Arrays, Extents, Flags, Functors, Needs, Outputs
 
 
 def fused_elemwise_activation(
@@ -60,6 +60,7 @@ def fused_elemwise_activation_grad(
     result: Array | None = None,
     intermediate: Array | None = None,
     needs: Needs = (True, True),
+    accumulate: Accumulate = False,
     out: Outputs = None,
 ) -> tuple[Array, ...]:
     """The gradients (dx, dy) of `fused_elemwise_activation`.
@@ -70,7 +71,16 @@ def fused_elemwise_activation_grad(
     """
     inputs = x, y, grad, result, intermediate
     options = {"functors": functors, "axis": axis, "scale": scale}
-    return tuple(run("fused_elemwise_activation_grad", *inputs, **options, needs=needs, out=out))
+    return tuple(
+        run(
+            "fused_elemwise_activation_grad",
+            *inputs,
+            **options,
+            needs=needs,
+            accumulate=accumulate,
+            out=out,
+        )
+    )
 
 
 class Form(NamedTuple):

@@ -11,7 +11,7 @@ from pullback._autodiff.op import Op, differentiable
 from pullback._autodiff.shapes import Subscripts, is_known_as, rank_of, shapes_of
 from pullback._autodiff.terms import product, sum_to, total
 from pullback._core import run
-from pullback._types import Array, Arrays, Axes, DType, Extents, Flags, Needs, Outputs
+from pullback._types import Accumulate, Array, Arrays, Axes, DType, Extents, Flags, Needs, Outputs
 
 
 def p_norm(
@@ -39,10 +39,21 @@ def p_norm_grad(
     *,
     keepdim: bool = False,
     result: Array | None = None,
+    accumulate: Accumulate = False,
     out: Array | None = None,
 ) -> Array:
     """The gradient of `p_norm`. The forward's `result`, in 32 bits or more, saves a sweep."""
-    return run("p_norm_grad", x, grad, result, p=p, axis=axis, keepdim=keepdim, out=out)
+    return run(
+        "p_norm_grad",
+        x,
+        grad,
+        result,
+        p=p,
+        axis=axis,
+        keepdim=keepdim,
+        accumulate=accumulate,
+        out=out,
+    )
 
 
 def dist(
@@ -69,11 +80,23 @@ def dist_grad(
     keepdim: bool = False,
     result: Array | None = None,
     needs: Needs = (True, True),
+    accumulate: Accumulate = False,
     out: Outputs = None,
 ) -> tuple[Array, Array]:
     """The gradients (dx, dy) of `dist`, each in its input's shape."""
     inputs = x, y, grad, result
-    return tuple(run("dist_grad", *inputs, p=p, axis=axis, keepdim=keepdim, needs=needs, out=out))
+    return tuple(
+        run(
+            "dist_grad",
+            *inputs,
+            p=p,
+            axis=axis,
+            keepdim=keepdim,
+            needs=needs,
+            accumulate=accumulate,
+            out=out,
+        )
+    )
 
 
 def composed_norm(fw: Framework, t: Array, p: float, axes: Sequence[int], keepdim: bool) -> Array:

@@ -9,7 +9,7 @@ from pullback._autodiff.shapes import Subscripts
 from pullback._autodiff.terms import sum_to, total
 from pullback._core import run
 from pullback._ops.norm import NormOfDifference, composed_norm
-from pullback._types import Array, Arrays, Extents, Needs, Outputs
+from pullback._types import Accumulate, Array, Arrays, Extents, Needs, Outputs
 
 
 def cdist(x1: Array, x2: Array, p: float = 2.0, *, out: Array | None = None) -> Array:
@@ -28,10 +28,13 @@ def cdist_grad(
     *,
     result: Array | None = None,
     needs: Needs = (True, True),
+    accumulate: Accumulate = False,
     out: Outputs = None,
 ) -> tuple[Array, Array]:
     """The gradients (dx1, dx2) of `cdist`. The forward's `result` can save a sweep."""
-    return tuple(run("cdist_grad", x1, x2, grad, result, p=p, needs=needs, out=out))
+    return tuple(
+        run("cdist_grad", x1, x2, grad, result, p=p, needs=needs, accumulate=accumulate, out=out)
+    )
 
 
 def nearest(
@@ -53,10 +56,13 @@ def nearest_grad(
     p: float = 2.0,
     *,
     needs: Needs = (True, True),
+    accumulate: Accumulate = False,
     out: Outputs = None,
 ) -> tuple[Array, Array]:
     """The gradients (dx1, dx2) of the distances that `nearest` returned with these indices."""
-    return tuple(run("nearest_grad", x1, x2, indices, grad, p=p, needs=needs, out=out))
+    return tuple(
+        run("nearest_grad", x1, x2, indices, grad, p=p, needs=needs, accumulate=accumulate, out=out)
+    )
 
 
 @differentiable("cdist")

@@ -8,7 +8,7 @@ from pullback._autodiff.op import Op, differentiable
 from pullback._autodiff.shapes import Subscripts
 from pullback._core import run
 from pullback._ops.fused import Fused
-from pullback._types import Array, Arrays, Flags, Needs, Outputs
+from pullback._types import Accumulate, Array, Arrays, Flags, Needs, Outputs
 
 
 def swiglu(x: Array, y: Array | None = None, *, out: Array | None = None) -> Array:
@@ -20,10 +20,16 @@ def swiglu(x: Array, y: Array | None = None, *, out: Array | None = None) -> Arr
 
 
 def swiglu_grad(
-    x: Array, y: Array | None, grad: Array, *, needs: Needs = (True, True), out: Outputs = None
+    x: Array,
+    y: Array | None,
+    grad: Array,
+    *,
+    needs: Needs = (True, True),
+    accumulate: Accumulate = False,
+    out: Outputs = None,
 ) -> tuple[Array, Array]:
     """The gradients (dx, dy) of `swiglu`. If y is None, dx holds both halves and dy is None."""
-    return tuple(run("swiglu_grad", x, y, grad, needs=needs, out=out))
+    return tuple(run("swiglu_grad", x, y, grad, needs=needs, accumulate=accumulate, out=out))
 
 
 _GATED = Fused("x * silu(y)")

@@ -6,7 +6,7 @@ from pullback._autodiff.framework import Framework
 from pullback._autodiff.op import LinearOp, differentiable
 from pullback._autodiff.shapes import Subscripts
 from pullback._core import run
-from pullback._types import Array, Arrays
+from pullback._types import Accumulate, Array, Arrays
 
 
 def tril(x: Array, diagonal: int = 0, *, out: Array | None = None) -> Array:
@@ -14,9 +14,11 @@ def tril(x: Array, diagonal: int = 0, *, out: Array | None = None) -> Array:
     return run("tril", x, diagonal=diagonal, out=out)
 
 
-def tril_grad(grad: Array, diagonal: int = 0, *, out: Array | None = None) -> Array:
+def tril_grad(
+    grad: Array, diagonal: int = 0, *, accumulate: Accumulate = False, out: Array | None = None
+) -> Array:
     """The gradient of `tril`."""
-    return run("tril_grad", grad, diagonal=diagonal, out=out)
+    return run("tril_grad", grad, diagonal=diagonal, accumulate=accumulate, out=out)
 
 
 def triu(x: Array, diagonal: int = 0, *, out: Array | None = None) -> Array:
@@ -24,9 +26,11 @@ def triu(x: Array, diagonal: int = 0, *, out: Array | None = None) -> Array:
     return run("triu", x, diagonal=diagonal, out=out)
 
 
-def triu_grad(grad: Array, diagonal: int = 0, *, out: Array | None = None) -> Array:
+def triu_grad(
+    grad: Array, diagonal: int = 0, *, accumulate: Accumulate = False, out: Array | None = None
+) -> Array:
     """The gradient of `triu`."""
-    return run("triu_grad", grad, diagonal=diagonal, out=out)
+    return run("triu_grad", grad, diagonal=diagonal, accumulate=accumulate, out=out)
 
 
 @differentiable("tril")
