@@ -4,6 +4,7 @@
 
 #include "rules.h"
 #include "support/indexing.h"
+#include "support/row_calls.h"
 #include "view.h"
 
 namespace pullback::test {
@@ -86,6 +87,7 @@ Shape tampered(Shape shape, Random& random) {
 Call any_forward(Random& random, Index max_elements) {
   const DType dtype = random.one_in(4) ? random.pick(kAllDTypes) : random.pick(kFloats);
   std::vector<std::string> ops = ops_for(dtype);
+  std::erase_if(ops, is_row_op);
   if (is_float(dtype)) ops.insert(ops.end(), {"cdist", "nearest", "dist", kFused, kFused});
   const std::string op = random.pick(ops);
   Call call = op == "cdist" || op == "nearest"

@@ -178,7 +178,7 @@ TEST(Errors, DtypesThatAnOpLacks) {
   for (const DType dtype : kAllDTypes) {
     const std::vector<std::string> supported = ops_for(dtype);
     for (Call call : sample_calls(DType::Float32, 1)) {
-      const std::string forward = call.op.substr(0, call.op.find("_grad"));
+      const std::string forward = call.forward_op();
       if (is_float(dtype) || std::count(supported.begin(), supported.end(), forward) > 0) continue;
       for (Array& input : call.inputs) {
         if (input.dtype() == DType::Float32) input = Array(dtype, input.shape());
@@ -192,18 +192,20 @@ TEST(Errors, DtypesThatAnOpLacks) {
 TEST(Errors, AnInputThatIsMissingOrOfAnotherDtype) {
   for (const Call& good : sample_calls(DType::Float32, 1)) {
     if (good.has("functors") && good.is_backward()) continue;  // What it reads has its own test.
-    const auto read_inputs =
-        std::count_if(good.inputs.begin(), good.inputs.end(), std::mem_fn(&Array::has_values));
+    const auto read_inputs = std::ranges::count_if(good.inputs, [](const Array& input) {
+      return input.has_values() && is_float(input.dtype());
+    });
     for (std::size_t i = 0; i < good.inputs.size(); ++i) {
       if (!good.inputs[i].has_values()) continue;
       Call call = good;
       call.inputs[i] = f64(good.inputs[i].shape());
-      EXPECT_TRUE(read_inputs == 1 ? testing::AssertionSuccess()
-                                   : refuses(call, kType, {"float64"}));
+      EXPECT_TRUE(read_inputs == 1 && is_float(good.inputs[i].dtype())
+                      ? testing::AssertionSuccess()
+                      : refuses(call, kType, {"float64"}));
       call.inputs[i] = Array::shape_only(good.inputs[i].shape());
       EXPECT_TRUE(refuses(call, kArgument, {}));
       call.inputs[i] = {};
-      if (call.op.starts_with("swiglu") && i == 1) continue;  // That is the packed form.
+      if (call.is_optional(i)) continue;
       EXPECT_TRUE(refuses(call, kArgument, {}));
     }
   }

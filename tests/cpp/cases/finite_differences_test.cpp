@@ -15,7 +15,8 @@ Real weighted_result(const Call& call, const Array& grad) {
   return total;
 }
 
-void expect_slopes(const Call& call) {
+/// `outputs` says which of the backward's outputs is the gradient of each input that has one.
+void expect_slopes(const Call& call, const Dims& outputs = {0, 1, 2}) {
   constexpr Real kStep = 0x1p-20;
   static Random steps;
   if (!takes_step(steps)) return;
@@ -23,8 +24,8 @@ void expect_slopes(const Call& call) {
   const Array grad = doubles(results.at(0).shape(), 9);
   const std::vector<Array> gradients = run(backward_of(call, grad, results));
 
-  for (std::size_t operand = 0; operand < call.inputs.size(); ++operand) {
-    const Array& input = call.inputs[operand];
+  for (int operand = 0; operand < outputs.size(); ++operand) {
+    const Array& input = call.input(operand);
     for (Index i = 0; input.has_values() && i < input.size(); ++i) {
       const auto moved_by = [&](Real step) {
         Call moved = call;
@@ -32,7 +33,7 @@ void expect_slopes(const Call& call) {
         return weighted_result(moved, grad);
       };
       const Real slope = (moved_by(kStep) - moved_by(-kStep)) / (2 * kStep);
-      ASSERT_NEAR(gradients.at(operand)[i], slope, 1e-6 * (1 + std::abs(slope)))
+      ASSERT_NEAR(gradients.at(outputs[operand])[i], slope, 1e-6 * (1 + std::abs(slope)))
           << describe(call) << ", input " << operand << ", element " << i;
     }
   }
@@ -56,6 +57,29 @@ TEST(FiniteDifferences, Distances) {
     const std::vector points{doubles({2, 2, 3}, 1), doubles({4, 3}, 2)};
     expect_slopes({"cdist", points, {{"p", p}}});
     if (p > 0) expect_slopes({"nearest", points, {{"p", p}, {"k", Scalar(2)}}});
+  }
+}
+
+TEST(FiniteDifferences, Normalizations) {
+  const Array x = doubles({3, 5}, 1);
+  expect_slopes({"rms_norm", {x}, {{"eps", 0.0}}});
+  expect_slopes({"rms_norm", {x, doubles({5}, 2)}, {{"eps", 0.3}, {"offset", 1.0}}});
+  expect_slopes({"add_rms_norm", {x, doubles({3, 5}, 3), doubles({5}, 2)}}, {0, 0, 1});
+  expect_slopes({"layer_norm", {x}, {{"eps", 0.0}}});
+  expect_slopes({"layer_norm", {x, doubles({5}, 2), doubles({5}, 3)}, {{"eps", 0.3}}});
+}
+
+TEST(FiniteDifferences, GatesRopeAndCrossEntropy) {
+  Random random;
+  for (int trial = 0; trial < 25; ++trial) {
+    for (const std::string op : {"gated", "rope", "cross_entropy"}) {
+      Call call = random_row_call(op, DType::Float64, {2, 5}, random);
+      // Whole numbers would lie on the kinks.
+      call.inputs[0] = doubles(call.inputs[0].shape(), trial);
+      const bool has_y = op == "gated" && call.inputs.size() == 2;
+      if (has_y) call.inputs[1] = doubles({2, 5}, 100 + trial);
+      expect_slopes(call, has_y ? Dims{0, 1} : Dims{0});
+    }
   }
 }
 

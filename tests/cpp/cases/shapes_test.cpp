@@ -146,7 +146,7 @@ void check_stacked(const Call& call, const Placement& placement) {
 
   Call large = call;
   for (Array& input : large.inputs) {
-    if (input.shape().size() == 2) input = stacked(input, copies);
+    if (input.shape().size() >= 2) input = stacked(input, copies);
   }
   const std::vector<Array> results = run(large, placement);
   for (std::size_t i = 0; i < results.size(); ++i) {
@@ -173,6 +173,26 @@ TEST(HugeOutputs, HaveTheBitsOfSmallOnes) {
   check_stacked({"p_norm_grad", {x, norms, norms}, {{"axis", Dims{-1}}, {"keepdim", Scalar(true)}}},
                 everything(Layout::Unaligned));
   check_stacked({"triu", {x}, {{"diagonal", Scalar(500)}}}, {.outputs = {Layout::Allocated}});
+}
+
+TEST(HugeOutputs, OfRowOpsHaveTheBitsOfSmallOnes) {
+  Random random;
+  // Rows of whole vectors, and rows that start anywhere.
+  const Array even = random.values(DType::BFloat16, {7, 1024});
+  const Array odd = random.values(DType::Float32, {7, 1, 2054});
+  const auto floats = [&](const Shape& shape) { return random.values(DType::Float32, shape); };
+  const Attributes interleaved{{"interleaved", Scalar(true)}};
+  const Attributes per_row{{"reduction", std::string("none")}, {"ignore_index", Scalar(0)}};
+
+  check_stacked({"add_rms_norm", {odd, odd, floats({2054})}},
+                {.outputs = {Layout::Dense, Layout::Unaligned}});
+  check_stacked({"layer_norm_grad", {even, floats({1024}), even}},
+                {.outputs = {Layout::Dense, Layout::Unwanted}});
+  check_stacked({"rope", {even, floats({512}), floats({512})}}, {});
+  check_stacked({"gated_grad", {odd, {}, floats({7, 1, 1027})}, interleaved}, {});
+  check_stacked({"rope", {even, floats({512}), floats({512})}, interleaved}, {});
+  const Array labels = random.integers(DType::Int32, {7, 1}, 0, 3);
+  check_stacked({"cross_entropy_grad", {odd, labels, floats({7, 1})}, per_row}, {});
 }
 
 TEST(HugeOutputs, WithShortRowsHaveTheBitsOfSmallOnes) {

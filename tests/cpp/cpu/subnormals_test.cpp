@@ -102,7 +102,9 @@ void expect_few(math::List<F...> /*formulas*/, const math::Parameters& parameter
 TEST(Subnormals, AreCounted) { EXPECT_GT(share_with_subnormals<math::Swiglu>({}, 1e-20), 0.9); }
 
 TEST(Subnormals, AreRareInActivationsOfOrdinaryAndSaturatedInputs) {
-  expect_few(math::families::swiglu(), {});
+  const math::GatedAttributes<double> gate{
+      .limit = 7, .below_limit = 6.99, .alpha = 1.702, .inverse_alpha = 1 / 1.702, .offset = 1};
+  expect_few(math::families::gated(), {.gated = gate});
   expect_few(math::families::fused(), {.multiply = false});
   expect_few(math::families::fused(), {.multiply = true});
 }

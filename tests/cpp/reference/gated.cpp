@@ -1,90 +1,14 @@
-// swiglu and the fused op. Each formula is evaluated on numbers that carry v df/dv for every input
-// v, so the sensitivity in the error bound is derived and not written by hand.
+// swiglu and the fused op.
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <utility>
 
-#include "reference/activations.h"
-#include "reference/reference.h"
+#include "reference/traced.h"
 #include "support/indexing.h"
 
 namespace pullback::test {
 namespace {
-
-enum Input { kX, kY, kGrad, kSaved, kInputCount };
-
-struct Traced {
-  Real value = 0;
-  std::array<Real, kInputCount> partials{};
-  Real slack = 0;
-
-  Bounded bounded() const {
-    Bounded result{value, 0, slack};
-    for (const Real partial : partials) result.sensitivity += std::abs(partial);
-    return result;
-  }
-};
-
-/// For derivatives, where 0 times infinity is a limit of 0.
-Real times(Real a, Real b) { return a == 0 || b == 0 ? 0 : a * b; }
-
-/// Traced arithmetic, which adds slack wherever the wide type underflows or overflows.
-class Arithmetic {
- public:
-  explicit Arithmetic(DType dtype)
-      : wide_(format_of(wide_type(dtype))),
-        negligible_(dtype == DType::Float64 ? 1e-300L : 1e-35L) {}
-
-  Traced input(Real value, Input which) const {
-    Traced result{value};
-    result.partials[which] = value;
-    return result;
-  }
-
-  Traced sum(const Traced& a, const Traced& b) const {
-    Traced result{a.value + b.value, {}, a.slack + b.slack};
-    for (int i = 0; i < kInputCount; ++i) result.partials[i] = a.partials[i] + b.partials[i];
-    return limited(result, result.value);
-  }
-
-  Traced product(const Traced& a, const Traced& b) const {
-    Traced result{a.value * b.value};
-    result.slack = times(std::abs(a.value), b.slack) + times(std::abs(b.value) + b.slack, a.slack);
-    for (int i = 0; i < kInputCount; ++i) {
-      result.partials[i] = times(a.value, b.partials[i]) + times(b.value, a.partials[i]);
-    }
-    return limited(result, result.value);
-  }
-
-  /// In any order.
-  Traced product(const Traced& a, const Traced& b, const Traced& c) const {
-    return limited(limited(product(product(a, b), c), a.value * c.value), b.value * c.value);
-  }
-
-  /// An activation or its derivative at `v`, given with its own derivative.
-  Traced applied(Real value, Real derivative, const Traced& v) const {
-    Traced result{value, {}, std::isinf(v.slack) ? kInf : times(std::abs(derivative), v.slack)};
-    for (int i = 0; i < kInputCount; ++i) result.partials[i] = times(derivative, v.partials[i]);
-    // Only a saturated tail may be taken as 0, and not the value at a tiny argument.
-    if (std::abs(value) < negligible_ && std::abs(v.value) > 1) result.slack += std::abs(value);
-    return limited(result, value);
-  }
-
- private:
-  /// Allows for an `intermediate` of the result that is outside the normal range.
-  Traced limited(Traced result, Real intermediate) const {
-    const Real size = std::abs(intermediate);
-    if (size > wide_.largest && std::isfinite(size)) result.slack = kInf;
-    if (size > 0 && size < wide_.smallest_normal) {
-      result.slack += std::abs(result.value) * (2 * wide_.smallest_subnormal() / size);
-    }
-    return result;
-  }
-
-  Format wide_;
-  Real negligible_;
-};
 
 /// One of the 28 formulas, on one element.
 class Formula {
@@ -141,12 +65,7 @@ class Formula {
   }
 
   std::pair<Traced, Traced> activate(const Traced& v) const {
-    const Taylor at = activation_(v.value, scale_);
-    Traced slope = math_.applied(at.slope, at.curvature, v);
-    // The argument may have underflowed onto relu's kink.
-    if (name_ == "relu" && v.value > 0 && v.value <= v.slack) slope.slack += 1;
-    if (std::isnan(v.value)) slope.slack = kInf;
-    return {math_.applied(at.value, at.slope, v), slope};
+    return math_.activated(activation_(v.value, scale_), v, name_ == "relu");
   }
 
   std::pair<Traced, Traced> from_output(const Traced& u) const {
@@ -154,13 +73,8 @@ class Formula {
     return {u, math_.applied(slope.value, slope.slope, u)};
   }
 
-  /// g * slope * factor, except that relu selects.
   Bounded through(const Traced& g, const Traced& slope, const Traced& factor) const {
-    if (slope.value == 0 && name_ == "relu")
-      return std::isinf(factor.value) ? kUnspecified : Bounded{};
-    const Bounded product = math_.product(g, slope, factor).bounded();
-    // Infinity times a slope of 0 has no limit.
-    return std::isnan(product.value) && !std::isnan(g.value) ? kUnspecified : product;
+    return math_.through(g, slope, factor, name_ == "relu");
   }
 
   Arithmetic math_;

@@ -90,6 +90,10 @@ std::vector<Expected> reference(const Call& call) {
   for (const char* family : {"p_norm", "dist", "cdist", "nearest"}) {
     if (call.op.starts_with(family)) return distance_reference(call);
   }
+  if (call.op.starts_with("gated")) return gated_unit_reference(call);
+  if (call.op.starts_with("rope")) return rope_reference(call);
+  if (call.op.starts_with("cross_entropy")) return cross_entropy_reference(call);
+  if (call.is_normalization()) return normalization_reference(call);
   std::vector<Expected> outputs;
   outputs.push_back(basic_reference(call));
   return outputs;

@@ -2,6 +2,7 @@
 // shares code with the library's kernels or its shape inference.
 #pragma once
 
+#include <cmath>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,28 @@ struct Bounded {
 
 inline constexpr Bounded kUnspecified{0, 0, kInf};
 
+/// For derivatives, where 0 times infinity is a limit of 0.
+inline Real times(Real a, Real b) { return a == 0 || b == 0 ? 0 : a * b; }
+
+/// A saturated tail or a probability below this may be taken as 0.
+inline Real negligible(DType dtype) { return dtype == DType::Float64 ? 1e-300L : 1e-35L; }
+
+/// A compensated sum. Over a long row, a plain one would not keep ahead of float64.
+class Total {
+ public:
+  void operator+=(Real term) {
+    const Real sum = sum_ + term;
+    const Real part = sum - sum_;
+    lost_ += (sum_ - (sum - part)) + (term - part);
+    sum_ = sum;
+  }
+  Real value() const { return std::isfinite(sum_) ? sum_ + lost_ : sum_; }
+
+ private:
+  Real sum_ = 0;
+  Real lost_ = 0;
+};
+
 /// One output: bit for bit, or number by number within bounds.
 class Expected {
  public:
@@ -56,7 +79,11 @@ std::vector<Expected> reference(const Call& call);
 
 std::vector<Expected> gated_reference(const Call& call);     // swiglu and the fused op
 std::vector<Expected> distance_reference(const Call& call);  // p_norm, dist, cdist and nearest
-Expected basic_reference(const Call& call);                  // the rest
+std::vector<Expected> gated_unit_reference(const Call& call);
+std::vector<Expected> normalization_reference(const Call& call);
+std::vector<Expected> rope_reference(const Call& call);
+std::vector<Expected> cross_entropy_reference(const Call& call);
+Expected basic_reference(const Call& call);  // the rest
 
 /// A reduction as groups of elements, one for each element of its result.
 struct Groups {

@@ -30,6 +30,41 @@ TrilTriuOptions triangle_options(const Call& call) {
   return {.diagonal = call.integer("diagonal", 0), .lower = call.integer("lower", 1) != 0};
 }
 
+RmsNormOptions rms_options(const Call& call) {
+  RmsNormOptions options;
+  options.eps = call.number("eps", options.eps);
+  options.offset = call.number("offset", options.offset);
+  return options;
+}
+
+LayerNormOptions layer_options(const Call& call) {
+  return {call.number("eps", LayerNormOptions().eps)};
+}
+
+GatedOptions gated_options(const Call& call) {
+  GatedOptions options{.activation = call.text("activation", "silu"),
+                       .interleaved = call.integer("interleaved", 0) != 0,
+                       .alpha = call.number("alpha", 1),
+                       .offset = call.number("offset", 0)};
+  if (call.has("limit")) options.limit = call.number("limit", 0);
+  return options;
+}
+
+RopeOptions rope_options(const Call& call) { return {call.integer("interleaved", 0) != 0}; }
+
+CrossEntropyOptions loss_options(const Call& call, const Tensor& class_weight) {
+  const std::string reduction = call.text("reduction", "mean");
+  CrossEntropyOptions options{.label_smoothing = call.number("label_smoothing", 0),
+                              .z_loss = call.number("z_loss", 0),
+                              .scale = call.number("scale", 1),
+                              .class_weight = class_weight};
+  options.ignore_index = call.integer("ignore_index", options.ignore_index);
+  if (reduction == "none") options.reduction = LossReduction::None;
+  if (reduction == "sum") options.reduction = LossReduction::Sum;
+  if (call.has("softcap")) options.softcap = call.number("softcap", 0);
+  return options;
+}
+
 void invoke_forward(const Context& ctx, const Call& call, In in, Out out) {
   const std::string& op = call.op;
   if (op == "swiglu") return swiglu(ctx, in[0], in[1], out[0]);
@@ -42,6 +77,16 @@ void invoke_forward(const Context& ctx, const Call& call, In in, Out out) {
   }
   if (op == "fused_elemwise_activation") {
     return fused_elemwise_activation(ctx, in[0], in[1], fused_options(call), {out[0], out[1]});
+  }
+  if (op == "rms_norm") return rms_norm(ctx, in[0], in[1], rms_options(call), out[0]);
+  if (op == "add_rms_norm") {
+    return add_rms_norm(ctx, in[0], in[1], in[2], rms_options(call), {out[0], out[1]});
+  }
+  if (op == "layer_norm") return layer_norm(ctx, in[0], in[1], in[2], layer_options(call), out[0]);
+  if (op == "gated") return gated(ctx, in[0], in[1], gated_options(call), out[0]);
+  if (op == "rope") return rope(ctx, in[0], in[1], in[2], rope_options(call), out[0]);
+  if (op == "cross_entropy") {
+    return cross_entropy(ctx, in[0], in[1], loss_options(call, in[2]), {out[0], out[1]});
   }
   if (op == "tril") return tril(ctx, in[0], {call.integer("diagonal", 0)}, out[0]);
   if (op == "triu") return triu(ctx, in[0], {call.integer("diagonal", 0)}, out[0]);
@@ -92,6 +137,27 @@ void invoke_backward(const Context& ctx, const Call& call, In in, Out out) {
     return fused_elemwise_activation_grad(ctx, {in[0], in[1], in[3], in[4]}, in[2],
                                           fused_options(call), {out[0], out[1], out[2], adds});
   }
+  if (op == "rms_norm_grad") {
+    return rms_norm_grad(ctx, {in[0], in[1]}, in[2], rms_options(call), {out[0], out[1], adds});
+  }
+  if (op == "add_rms_norm_grad") {
+    return add_rms_norm_grad(ctx, {in[0], in[1]}, in[2], in[3], rms_options(call),
+                             {out[0], out[1], adds});
+  }
+  if (op == "layer_norm_grad") {
+    return layer_norm_grad(ctx, {in[0], in[1]}, in[2], layer_options(call),
+                           {out[0], out[1], out[2], adds});
+  }
+  if (op == "gated_grad") {
+    return gated_grad(ctx, {in[0], in[1]}, in[2], gated_options(call), {out[0], out[1], adds});
+  }
+  if (op == "rope_grad") {
+    return rope_grad(ctx, {in[1], in[2]}, in[0], rope_options(call), {out[0], adds});
+  }
+  if (op == "cross_entropy_grad") {
+    return cross_entropy_grad(ctx, {in[0], in[1], in[4]}, in[2], loss_options(call, in[3]),
+                              {out[0], out[1], adds});
+  }
   if (op == "tril_grad")
     return tril_grad(ctx, in[0], {call.integer("diagonal", 0)}, {out[0], adds});
   if (op == "triu_grad")
@@ -133,6 +199,10 @@ Index Call::integer(const char* name, Index otherwise) const {
 
 const Dims& Call::dims(const char* name) const { return std::get<Dims>(attributes.at(name)); }
 
+std::string Call::text(const char* name, const char* otherwise) const {
+  return has(name) ? std::get<std::string>(attributes.at(name)) : otherwise;
+}
+
 std::string Call::functors() const { return std::get<std::string>(attributes.at("functors")); }
 
 std::optional<DType> Call::dtype() const {
@@ -140,10 +210,19 @@ std::optional<DType> Call::dtype() const {
   return std::get<DType>(attributes.at("dtype"));
 }
 
+bool Call::is_optional(std::size_t input) const {
+  if (op == "add_rms_norm") return input == 2;
+  if (op.starts_with("cross_entropy")) return input >= (is_backward() ? 3 : 2);
+  if (is_normalization()) return input != 0 && (input != 2 || !is_backward());
+  return input == 1 && (op.starts_with("swiglu") || op.starts_with("gated"));
+}
+
 std::size_t Call::output_count() const {
-  if (op == "fused_elemwise_activation_grad") return 3;
+  if (op == "fused_elemwise_activation_grad" || op == "layer_norm_grad") return 3;
   const bool two = op == "fused_elemwise_activation" || op.starts_with("nearest") ||
-                   op == "swiglu_grad" || op.ends_with("dist_grad");
+                   op == "swiglu_grad" || op.ends_with("dist_grad") || op == "gated_grad" ||
+                   op == "add_rms_norm" || op.ends_with("rms_norm_grad") ||
+                   op.starts_with("cross_entropy");
   return two ? 2 : 1;
 }
 
@@ -172,6 +251,13 @@ void invoke(const Context& ctx, const Call& call, In inputs, Out outputs) {
   (call.is_backward() ? invoke_backward : invoke_forward)(ctx, call, in, out);
 }
 
+Array rounded_sum(const Array& x, const Array& y) {
+  Array sum(x.dtype(), x.shape());
+  // A long double would round a sum of doubles twice. To a narrower sum, that does no harm.
+  for (Index i = 0; i < sum.size(); ++i) sum.set(i, double(x[i]) + double(y[i]));
+  return sum;
+}
+
 bool has_backward(const Call& forward) {
   for (const char* helper : {"sum", "add", "subtract", "scale", "full", "copy"}) {
     if (forward.op == helper) return false;
@@ -192,6 +278,12 @@ Call backward_of(const Call& forward, const Array& grad, const std::vector<Array
   if (op == "nearest") backward.inputs = {x, y, results.at(1), grad};
   if (op.starts_with("tri")) backward.inputs = {grad};
   if (op.starts_with("expand")) backward.inputs = {Array::shape_only(x.shape()), grad};
+  if (op == "add_rms_norm") backward.inputs = {rounded_sum(x, y), forward.input(2), grad};
+  if (op == "rope") backward.inputs = {grad, y, forward.input(2)};
+  if (op == "cross_entropy") {
+    backward.inputs.push_back(forward.input(2));
+    if (results.size() > 1 && results[1].defined()) backward.inputs.push_back(results[1]);
+  }
   if (is_norm && !results.empty()) backward.inputs.push_back(results[0]);
   return backward;
 }

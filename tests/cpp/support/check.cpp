@@ -49,7 +49,7 @@ std::vector<int> promised_axis_order(const Shape& shape, const std::vector<Tenso
 /// The inputs that may lend an output their axis order.
 std::vector<Tensor> layout_models(const std::string& op, std::size_t output,
                                   const std::vector<Tensor>& inputs) {
-  if (op == "cdist" || op == "nearest") return {};
+  if (op == "cdist" || op == "nearest" || (op == "cross_entropy" && output == 1)) return {};
   if (op == "cdist_grad" || op == "nearest_grad") return {inputs.at(output)};
   return inputs;
 }
@@ -68,6 +68,7 @@ bool failed_often() {
 Index work(const Call& call) {
   const Array& x = call.input(0);
   const Array& y = call.input(1);
+  if (is_row_op(call.forward_op())) return x.size();
   if (call.has("shape")) return std::max(x.size(), std::abs(product(call.dims("shape"))));
   if (call.op.starts_with("cdist") || call.op == "nearest") {
     return x.size() * y.shape()[y.shape().size() - 2];
@@ -76,7 +77,8 @@ Index work(const Call& call) {
 }
 
 Array random_grad(const Call& call, const Array& result, Random& random) {
-  const bool may_be_wide = call.op == "p_norm" || call.op.ends_with("dist");
+  const bool may_be_wide =
+      call.op == "p_norm" || call.op.ends_with("dist") || call.op == "cross_entropy";
   const DType dtype = call.inputs[0].dtype();
   return random.operand(may_be_wide && random.one_in(3) ? wide_type(dtype) : dtype, result.shape());
 }
@@ -93,7 +95,7 @@ Placement random_placement(const Call& call, Random& random) {
   while (placement.inputs.size() < call.inputs.size());
   while (placement.outputs.size() < call.output_count()) {
     const bool optional = call.is_backward() ? call.output_count() > 1
-                                             : call.has("functors") && !placement.outputs.empty();
+                                             : call.op != "nearest" && !placement.outputs.empty();
     placement.outputs.push_back(optional && random.one_in(4) ? Layout::Unwanted
                                 : random.one_in(4)           ? Layout::Allocated
                                                              : next());
@@ -187,15 +189,23 @@ std::vector<Array> run(const Call& call, const Placement& placement, const Conte
 }
 
 std::vector<Array> check(const Call& call, const Placement& placement) {
+  return check_each(call, {placement});
+}
+
+std::vector<Array> check_each(const Call& call, const std::vector<Placement>& placements) {
   if (!fits_target(work(call)) || failed_often()) return {};
-  std::vector<Array> results = run(call, placement);
-  if (results.empty()) return {};
-  const std::vector<Expected> expected = reference(call);
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    if (layout_at(placement.outputs, i) == Layout::Unwanted) continue;
-    if (const std::string fault = expected[i].fault_in(results[i]); !fault.empty()) {
-      ADD_FAILURE() << describe(call) << " with " << describe(placement) << "\noutput " << i << ": "
-                    << fault;
+  std::vector<Array> results;
+  std::vector<Expected> expected;
+  for (const Placement& placement : placements) {
+    results = run(call, placement);
+    if (results.empty()) return {};
+    if (expected.empty()) expected = reference(call);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (layout_at(placement.outputs, i) == Layout::Unwanted) continue;
+      if (const std::string fault = expected[i].fault_in(results[i]); !fault.empty()) {
+        ADD_FAILURE() << describe(call) << " with " << describe(placement) << "\noutput " << i
+                      << ": " << fault;
+      }
     }
   }
   return results;
@@ -205,7 +215,16 @@ void check_with_backward(const Call& call, const Placement& placement) {
   const std::vector<Array> results = check(call, placement);
   if (results.empty() || !has_backward(call)) return;
   const Array grad = Random().values(call.inputs[0].dtype(), results[0].shape());
-  check(backward_of(call, grad, results), placement);
+  Call backward = backward_of(call, grad, results);
+  if (call.op == "add_rms_norm") {
+    backward.inputs.push_back(Random(2).values(grad.dtype(), grad.shape()));
+  }
+  std::vector placements{placement};
+  // The saved stats are used only if the loss is not wanted.
+  if (call.op == "cross_entropy") {
+    placements.push_back({placement.inputs, {placement.outputs[0], Layout::Unwanted}});
+  }
+  check_each(backward, placements);
 }
 
 bool takes_step(Random& random) { return random.one_in(target().thinning); }
@@ -217,8 +236,11 @@ void sweep(const Call& call, Random& random) {
   const std::vector<Array> results = check(call, random_placement(call, own));
   if (results.empty() || !has_backward(call)) return;
   const Array grad = random_grad(call, results[0], own);
-  const Call backward = call.op == "nearest" || own.one_in(2) ? backward_of(call, grad, results)
-                                                              : backward_of(call, grad);
+  Call backward = call.op == "nearest" || own.one_in(2) ? backward_of(call, grad, results)
+                                                        : backward_of(call, grad);
+  if (call.op == "add_rms_norm" && !own.one_in(4)) {
+    backward.inputs.push_back(own.operand(grad.dtype(), grad.shape()));
+  }
   check(backward, random_placement(backward, own));
 }
 
@@ -228,6 +250,17 @@ testing::AssertionResult same_bits(const std::vector<Array>& a, const std::vecto
     if (const std::string fault = Expected(b[i]).fault_in(a[i]); !fault.empty()) {
       return testing::AssertionFailure() << "output " << i << ": " << fault;
     }
+  }
+  return testing::AssertionSuccess();
+}
+
+testing::AssertionResult is_near(const Array& actual, const std::vector<Real>& values) {
+  for (Index i = 0; i < std::ssize(values); ++i) {
+    const Real last_places = (size_of(actual.dtype()) == 2 ? 1 : 4);
+    const Real tolerance = 1e-6 + last_places * format_of(actual.dtype()).ulp(values[i]);
+    if (actual.size() == std::ssize(values) && std::abs(actual[i] - values[i]) <= tolerance)
+      continue;
+    return testing::AssertionFailure() << testing::PrintToString(actual.to_vector());
   }
   return testing::AssertionSuccess();
 }

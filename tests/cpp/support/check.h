@@ -11,6 +11,7 @@
 #include "support/call.h"
 #include "support/placement.h"
 #include "support/random.h"
+#include "support/row_calls.h"
 #include "support/target.h"
 
 namespace pullback::test {
@@ -57,6 +58,9 @@ std::vector<Array> run(const Call& call, const Placement& placement = {},
 /// too large for the target or the test has already failed many times.
 std::vector<Array> check(const Call& call, const Placement& placement = {});
 
+/// The same for several placements, with one reference. Returns the outputs of the last.
+std::vector<Array> check_each(const Call& call, const std::vector<Placement>& placements);
+
 /// Checks a call and its backward on a random gradient.
 void check_with_backward(const Call& call, const Placement& placement = {});
 
@@ -68,6 +72,9 @@ void sweep(const Call& call, Random& random);
 bool takes_step(Random& random);
 
 testing::AssertionResult same_bits(const std::vector<Array>& a, const std::vector<Array>& b);
+
+/// Against published values, which have six decimals: within those, or the dtype's last places.
+testing::AssertionResult is_near(const Array& actual, const std::vector<Real>& values);
 
 inline constexpr ErrorCode kArgument = ErrorCode::InvalidArgument;
 inline constexpr ErrorCode kType = ErrorCode::InvalidType;

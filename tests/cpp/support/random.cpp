@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "support/indexing.h"
+#include "support/row_calls.h"
 
 namespace pullback::test {
 namespace {
@@ -65,11 +66,17 @@ void add_distance_samples(DType dtype, Index rows, Random& random, std::vector<C
 
 Call random_backward(const Call& forward, DType dtype, Random& random) {
   std::vector<Tensor> inputs;
-  for (const Array& input : forward.inputs)
-    inputs.push_back(Tensor::abstract(input.shape(), dtype));
+  for (const Array& input : forward.inputs) {
+    inputs.push_back(input.defined() ? Tensor::abstract(input.shape(), input.dtype()) : Tensor());
+  }
   Tensor result;
   invoke(Context::abstract(), forward, inputs, {&result});
   const Array grad = random.values(dtype, result.shape());
+  if (forward.op == "add_rms_norm") {
+    Call backward = backward_of(forward, grad);
+    backward.inputs.push_back(random.values(dtype, result.shape()));
+    return backward;
+  }
   if (forward.op != "nearest") return backward_of(forward, grad);
   const Index last_row = forward.inputs[1].shape()[0] - 1;
   return backward_of(forward, grad,
@@ -181,11 +188,13 @@ std::vector<std::string> ops_for(DType dtype) {
                                "expand_as", "sum",  "full",      "copy"};
   if (dtype != DType::Bool) ops.insert(ops.end(), {"add", "subtract", "scale"});
   if (is_float(dtype)) ops.insert(ops.end(), {"swiglu", "p_norm", "dist", kFused});
+  if (is_float(dtype)) ops.insert(ops.end(), kRowOps.begin(), kRowOps.end());
   return ops;
 }
 
 Call random_call(const std::string& op, DType dtype, const Geometry& geometry, Random& random) {
   const Shape shape = broadcast(geometry.x, geometry.y);
+  if (is_row_op(op)) return random_row_call(op, dtype, padded_to_rank(shape, 1), random);
   if (op == "swiglu") return random_swiglu(dtype, shape, random);
   if (op.starts_with("tri")) return random_triangle(op, dtype, shape, random);
   if (op == "expand") return {op, {random.bits(dtype, geometry.y)}, {{"shape", shape}}};
@@ -215,13 +224,17 @@ std::vector<Call> sample_calls(DType dtype, Index elements) {
   const Index rows = std::max<Index>(elements / 67, 2);
   std::vector<Call> calls;
   for (const std::string& op : ops_for(dtype)) {
+    if (is_row_op(op)) continue;
     calls.push_back(random_call(op, dtype, {{rows, 67}, {67}, {0}}, random));
     if (op == "sum" || op == "expand" || op == "dist" || op == kFused) {
       calls.push_back(random_call(op, dtype, {{rows, 67}, {}, {0, 1}}, random));
       calls.push_back(random_call(op, dtype, {{1, 67}, {rows, 1}, {1}}, random));
     }
   }
-  if (is_float(dtype)) add_distance_samples(dtype, rows, random, calls);
+  if (is_float(dtype)) {
+    add_distance_samples(dtype, rows, random, calls);
+    for (const Call& call : row_samples(dtype, {rows, 67}, random)) calls.push_back(call);
+  }
 
   for (std::size_t i = 0, forwards = calls.size(); i < forwards; ++i) {
     if (has_backward(calls[i])) calls.push_back(random_backward(calls[i], dtype, random));
