@@ -18,7 +18,7 @@ enum class Caller : std::uint8_t {
   /// A module such as pullback.torch, which answers for autograd and lends its framework's threads.
   /// It gives a tuple for a shape, and `out` and the result are always tuples.
   Framework,
-  /// The same, but it gets None unless the inputs are plain memory of one dtype on one device.
+  /// The same, but it gets None unless the inputs are plain memory on one device, with no cast due.
   FrameworkIfPlain,
 };
 
@@ -61,6 +61,7 @@ class Invocation {
   Tensor read_shape(const Argument& argument);
   Tensor read_input(std::size_t index);
   std::optional<Tensor> read_plain_input(std::size_t index);
+  bool needs_no_cast(Schema::Role role, DType dtype);
   void fill_numbers(const Context& ctx);
   void refuse_ambiguous_shapes();
 

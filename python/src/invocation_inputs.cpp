@@ -133,11 +133,21 @@ std::optional<Tensor> Invocation::read_plain_input(std::size_t index) {
   if (!tensor) return tensor;
   note_array(*library, argument, *tensor);
   if (tensor->device() != device_) return std::nullopt;
-  if (schema_.inputs[index].role == Schema::Role::Values) {
-    if (!dtype_) dtype_ = tensor->dtype();
-    if (tensor->dtype() != dtype_ || !accepts(schema_.dtypes, tensor->dtype())) return std::nullopt;
+  return needs_no_cast(schema_.inputs[index].role, tensor->dtype()) ? tensor : std::nullopt;
+}
+
+bool Invocation::needs_no_cast(Schema::Role role, DType dtype) {
+  switch (role) {
+    case Schema::Role::Values:
+      if (!dtype_) dtype_ = dtype;
+      return dtype == dtype_ && accepts(schema_.dtypes, dtype);
+    case Schema::Role::WideOrSame:
+      return !dtype_ || dtype == dtype_ || dtype == wide_type(*dtype_);
+    case Schema::Role::Labels:
+      return dtype == DType::Int32 || dtype == DType::Int64;
+    default:
+      return true;
   }
-  return tensor;
 }
 
 void Invocation::fill_numbers(const Context& ctx) {
