@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-Accumulate: TypeAlias = bool | Sequence[bool]
 # A NumPy array, anything that speaks DLPack, or, as an input, a number or a list.
 Array: TypeAlias = Any
 Accumulate: TypeAlias = bool | Sequence[bool]
@@ -16,3 +15,4 @@ Outputs: TypeAlias = Sequence[Array | None] | None
 Arrays: TypeAlias = Sequence[Array]  # With None for one that is absent, not saved, or all zeros.
 Extents: TypeAlias = Any  # A tuple of integers, which may be symbolic. None for an absent array.
 Flags: TypeAlias = Sequence[bool]
+Varies: TypeAlias = Sequence[bool | None]  # For each input, with None for an absent one.

@@ -22,13 +22,46 @@ class Call:
     def inputs(self, dtype="float32"):
         return randoms(*self.shapes, dtype=dtype)
 
+    def arguments(self, inputs):
+        """A cross-entropy's inputs are logits, any class weights, and floats that pick labels."""
+        if self.op != "cross_entropy":
+            return inputs, self.attributes
+        weight = {"class_weight": inputs[1]} if len(inputs) == 3 else {}
+        return (inputs[0], labels_from(inputs[-1])), self.attributes | weight
+
+    def one_result(self, outputs):
+        if self.op == "add_rms_norm":
+            return outputs[0] - outputs[1]
+        return outputs[0] if self.op == "nearest" else outputs
+
     def apply(self, module, *inputs):
         """The differentiable result, from `pullback` or one of its framework modules."""
-        result = getattr(module, self.op)(*inputs, **self.attributes)
-        return result[0] if self.op == "nearest" else result
+        inputs, attributes = self.arguments(inputs)
+        return self.one_result(getattr(module, self.op)(*inputs, **attributes))
 
     def grad(self, dtype="float32"):
-        return random(self.apply(pullback, *self.inputs()).shape, dtype, seed=9)
+        result = self.apply(pullback, *self.inputs(dtype))
+        return random(result.shape, result.dtype, seed=9)
+
+    @property
+    def differentiable(self):
+        """How many of the inputs have a gradient. They come first."""
+        return len(self.shapes) - (self.op in ("expand_as", "cross_entropy"))
+
+    @property
+    def kernel_gradients(self):
+        """How many of them get it from the backward kernel."""
+        return 1 if self.op in ("rope", "cross_entropy") else self.differentiable
+
+
+def labels_from(array):
+    """Integers from 0 to 4, in any library."""
+
+    def passes(threshold):
+        flags = array > threshold
+        return flags.int() if hasattr(flags, "grad_fn") else flags.astype("int32")
+
+    return passes(-1.5) + passes(-0.5) + passes(0.5) + passes(1.5)
 
 
 FUSED = "fused_elemwise_activation"
@@ -50,6 +83,21 @@ CALLS = [
     Call("expand_as", [(6,), (4, 6)]),
 ]
 
+EVERY_OPTION = {"label_smoothing": 0.2, "z_loss": 0.1, "scale": 0.7, "softcap": 3.0}
+GPT_OSS = {"interleaved": True, "limit": 2.5, "alpha": 1.702, "offset": 1.0}
+TRAINING_CALLS = [
+    Call("rms_norm", [(4, 6), (6,)], {"eps": 0.25, "offset": 1.0}),
+    Call("add_rms_norm", [(2, 4, 3), (2, 4, 3), (3,)]),
+    Call("layer_norm", [(4, 6), (6,), (6,)]),
+    Call("gated", [(4, 6), (4, 6)], {"activation": "gelu_tanh"}),
+    Call("gated", [(4, 12)], GPT_OSS),
+    Call("rope", [(2, 4, 6), (4, 2), (4, 2)]),
+    Call("rope", [(4, 6), (3,), (3,)], {"interleaved": True}),
+    Call("cross_entropy", [(4, 6), (4,)], {"reduction": "none", "ignore_index": 2}),
+    Call("cross_entropy", [(2, 4, 6), (6,), (2, 4)], {"ignore_index": 1, **EVERY_OPTION}),
+]
+EVERY_CALL = [*CALLS, *TRAINING_CALLS]
+
 
 def differentiate(op, inputs, attributes, grad):
     """The result of `pullback.<op>`, and the gradient of each input that has one."""
@@ -59,8 +107,16 @@ def differentiate(op, inputs, attributes, grad):
         gradients = backward(grad, **attributes)
     elif op in ("expand", "expand_as"):
         gradients = backward(inputs[0], grad)
-    elif op == "swiglu" and len(inputs) == 1:
-        gradients = backward(inputs[0], None, grad)[0]
+    elif op in ("swiglu", "gated") and len(inputs) == 1:
+        gradients = backward(inputs[0], None, grad, **attributes)[0]
+    elif op == "rope":
+        gradients = backward(grad, *inputs[1:], **attributes)
+    elif op == "layer_norm":
+        gradients = backward(*inputs[:2], grad, **attributes)
+    elif op == "add_rms_norm":
+        result, total = result
+        dx, dweight = backward(total, inputs[2], grad, -grad, **attributes)
+        result, gradients = np.asarray(result - total), (dx, dx, dweight)
     elif op == "nearest":
         result, indices = result
         gradients = backward(*inputs, indices, grad, attributes.get("p", 2.0))
@@ -70,7 +126,7 @@ def differentiate(op, inputs, attributes, grad):
 
 
 def outputs_of(call, inputs, grad):
-    result, gradients = differentiate(call.op, inputs, call.attributes, grad)
+    result, gradients = differentiate(call.op, *call.arguments(inputs), grad)
     return [result, *gradients]
 
 

@@ -11,9 +11,12 @@ def widened(fw: Framework, arrays: Arrays) -> list[Array]:
 
 def forward(fw: Framework, op: Op, inputs: Arrays) -> Arrays:
     """An op on floats computes in the wide type, and leaves the rounding to the caller."""
+    if op.adds_residual:  # That sum is rounded first.
+        inputs = inputs[0] + inputs[1], None, *inputs[2:]
     return op.composed(fw, *(widened(fw, inputs) if op.takes_only_floats else inputs))
 
 
 def rounded(fw: Framework, op: Op, outputs: Arrays, dtype: DType) -> Arrays:
-    pairs = zip(outputs, op.outputs.values(), strict=True)
+    """Gives only the public outputs."""
+    pairs = zip(outputs[: op.public_outputs], op.outputs.values(), strict=False)
     return [fw.cast(output, dtype) if role == "values" else output for output, role in pairs]

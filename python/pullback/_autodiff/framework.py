@@ -37,6 +37,15 @@ class Framework:
     def is_16_bit(self, array: Array) -> bool:
         return array.dtype in (self.xp.float16, self.xp.bfloat16)
 
+    def is_integer(self, array: Array) -> bool:
+        return "int" in str(array.dtype)
+
+    def wide_type(self, dtype: DType) -> DType:
+        return self.xp.float32 if dtype in (self.xp.float16, self.xp.bfloat16) else dtype
+
+    def index_type(self) -> DType:
+        return self.xp.int64
+
     def is_complex(self, array: Array) -> bool:
         return array.dtype in (self.xp.complex64, self.xp.complex128)
 
@@ -49,6 +58,18 @@ class Framework:
 
     def zeros(self, like: Array, shape: Extents) -> Array:
         return self.xp.zeros(shape, dtype=like.dtype, device=like.device)
+
+    def width(self, array: Array) -> Any:
+        """The extent of the last axis, also in a graph that does not know it yet."""
+        return array.shape[-1]
+
+    def columns(self, like: Array) -> Array:
+        """0, 1, ... along its last axis."""
+        return self.xp.arange(self.width(like), device=like.device)
+
+    def held(self, where: Array, value: float, array: Array) -> Array:
+        """It has this value there, and no derivative."""
+        return self.xp.where(where, self.xp.full_like(array, value), array)
 
     def detach(self, array: Array) -> Array:
         return array.detach()
@@ -67,6 +88,14 @@ class Framework:
         """Of the last axis."""
         return self.xp.chunk(array, 2, -1)  # type: ignore[no-any-return]
 
+    def interleave(self, even: Array, odd: Array) -> Array:
+        """Along the last axis."""
+        return self.xp.stack([even, odd], -1).reshape((*even.shape[:-1], 2 * even.shape[-1]))
+
+    def row_mean(self, array: Array) -> Array:
+        """Over the last axis, which is kept."""
+        return array.mean(-1, keepdim=True)
+
     def sum(self, array: Array, axes: Sequence[int], keepdim: bool) -> Array:
         """Here and in `max`, there is at least one axis."""
         return self.xp.sum(array, axes, keepdim=keepdim)
@@ -84,6 +113,10 @@ class Framework:
     def smallest(self, array: Array, k: int) -> Array:
         """Where the k smallest are on the last axis, in rising order, the first of equals first."""
         raise NotImplementedError
+
+    def take(self, table: Array, indices: Array) -> Array:
+        """table[indices], for a table of one axis."""
+        return table[indices]
 
     def take_along(self, array: Array, indices: Array, axis: int) -> Array:
         raise NotImplementedError

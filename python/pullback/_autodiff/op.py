@@ -1,9 +1,8 @@
 """The class that tells all three frameworks about one differentiable op."""
 
 import dataclasses
-import operator
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from collections.abc import Hashable, Sequence
+from typing import Any, ClassVar, Self
 
 from pullback import _core
 from pullback._autodiff.attributes import frozen
@@ -16,7 +15,7 @@ from pullback._autodiff.shapes import (
     rank_of,
     shapes_of,
 )
-from pullback._types import Array, Arrays, Extents, Flags
+from pullback._types import Array, Arrays, Extents, Flags, Varies
 
 OPS: dict[str, type["Op"]] = {}
 
@@ -37,6 +36,12 @@ class Op:
     wide_result: ClassVar[bool] = False  # Its `dtype` can ask for float32, which the backward uses.
     # (xp, matrix) -> the framework's own op of this kind, to learn what autocast makes of it.
     counterpart: ClassVar[Any] = None
+    # An optional last output that only the backward uses. The flag `save_<name>` asks for it.
+    statistics: ClassVar[str | None] = None
+    # The first two inputs count only by their sum, the last output. It is saved as the first.
+    adds_residual: ClassVar[bool] = False
+    # (self, inputs, needs) -> whether `grad_kernel` alone gives these gradients. None if always.
+    kernel_suffices: ClassVar[Any] = None
 
     # `differentiable` reads these from the schemas.
     name: ClassVar[str]
@@ -45,16 +50,18 @@ class Op:
     inputs: ClassVar[dict[str, str]]  # Each one's role.
     optional_inputs: ClassVar[set[str]]
     outputs: ClassVar[dict[str, str]]
+    public_outputs: ClassVar[int]  # All but the statistics.
+    requests: ClassVar[dict[str, bool]]
     field_types: ClassVar[dict[str, str]]
     takes_only_floats: ClassVar[bool]
-    differentiable_inputs: ClassVar[int]  # They come first, here and among the outputs.
-    differentiable_outputs: ClassVar[int]
+    kernel_gradients: ClassVar[tuple[int, ...]]  # The inputs that `grad_kernel` differentiates.
+    differentiable_outputs: ClassVar[int]  # They come first.
     _reads: ClassVar[Flags]
     _keeps_output: ClassVar[bool]
     _pick_grad_inputs: ClassVar[Any]
 
     def composed(self, fw: Framework, *inputs: Any) -> Arrays:
-        """The op in array operations, on inputs of a wide type. It need not be canonical."""
+        """The public outputs in array operations, from wide inputs. It need not be canonical."""
         raise NotImplementedError
 
     def reads(self) -> Flags:
@@ -88,9 +95,9 @@ class Op:
         axes = tuple(range(rank))
         return Subscripts([axes] * len(self.inputs), [axes] * len(self.outputs))
 
-    def matched_axes(self, rank: int) -> Sequence[int]:
-        """Counted from the last: those on which the inputs must be equal, and do not broadcast."""
-        return () if self.broadcasts else range(-rank, 0)
+    def matched_labels(self, rank: int) -> Sequence[Hashable]:
+        """Those on which the inputs must be equal, and do not broadcast."""
+        return () if self.broadcasts else self.subscripts(rank).inputs[0]
 
     def output_extents(self, extents: dict[Hashable, Any]) -> dict[Hashable, Any]:
         """Those that are not an input's, given the inputs' by label."""
@@ -99,6 +106,18 @@ class Op:
     def summed_axes(self, name: str) -> Sequence[int]:
         """For an input that is not read: the axes that its gradient is summed over."""
         return getattr(self, f"{name}_summed", ())
+
+    def couples_rows(self) -> bool:
+        """Whether it reduces every leading axis, so that shards and examples need `decomposed`."""
+        return False
+
+    def can_batch(self, is_mapped: Flags) -> bool:
+        """Whether the kernel can take examples that differ in these inputs, or their gradients."""
+        return True
+
+    def mapped_inputs(self, is_mapped: Flags) -> Sequence[bool | None]:
+        """Those that then need the whole of the new axis. None for one that takes no such axis."""
+        return is_mapped if self.broadcasts else [True] * len(is_mapped)
 
     def batched(self, is_mapped: Flags) -> Self:
         """The op with one more leading axis, whose extent is 1 in an input that is not mapped."""
@@ -110,8 +129,28 @@ class Op:
         }
         return dataclasses.replace(self, **summed)
 
-    def is_linear(self, varies: Flags) -> bool:
-        """Whether it is linear in these inputs together, while the others are held."""
+    def decomposed(self, fw: Framework, *inputs: Any) -> Arrays:
+        """For an op that cannot always be batched: simpler calls of kernels, and array operations.
+
+        Here and in `decomposed_backward`, the caller rounds the results.
+        """
+        raise NotImplementedError
+
+    def decomposed_backward(
+        self, fw: Framework, saved: Arrays, grads: Arrays, needs: Flags
+    ) -> Arrays:
+        """`fw.backward` in the same way."""
+        raise NotImplementedError
+
+    def gradients(self, fw: Framework, saved: Arrays, grads: Arrays, needs: Flags) -> Arrays:
+        """The first backward of a canonical op, with any gradient that the kernel does not give.
+
+        An output that was not used has the grad None. The caller rounds a gradient that is wide.
+        """
+        return fw.backward(self, saved, grads, needs)
+
+    def is_linear(self, varies: Varies) -> bool:
+        """Whether it is linear in these inputs together. The others are held, or None if absent."""
         return False
 
     def tangent(self, fw: Framework, saved: Arrays, directions: Arrays) -> Arrays:
@@ -162,8 +201,11 @@ class Op:
                 shapes[i] = tuple(1 if j in summed else extents[a] for j, a in enumerate(labels))
         return shapes[: len(self.inputs)]
 
-    def saved(self, inputs: Arrays, outputs: Arrays) -> list[Array]:
+    def saved(self, inputs: Arrays, outputs: Arrays, varies: Flags) -> list[Array]:
+        """For derivatives with respect to these inputs."""
         saved = [v if is_read else None for v, is_read in zip(inputs, self.reads(), strict=True)]
+        if self.adds_residual:
+            saved[0] = outputs[-1]
         saved.append(outputs[-1] if self.keeps_output() else None)
         return saved
 
@@ -173,7 +215,8 @@ class Op:
 
     def forward_attributes(self, is_16_bit: bool) -> dict[str, Any]:
         """What `kernel` takes."""
-        return vars(self) | {"dtype": "float32"} if self.wide_result and is_16_bit else vars(self)
+        attributes = vars(self) | self.requests
+        return attributes | {"dtype": "float32"} if self.wide_result and is_16_bit else attributes
 
     def grad_inputs(
         self, saved: Arrays, grads: Arrays, shapes: dict[int, Extents]
@@ -188,16 +231,28 @@ class Op:
     def run_backward(
         self, saved: Arrays, grads: Arrays, needs: Flags, out: Arrays | None = None
     ) -> Arrays:
-        """The gradient of each differentiable input."""
-        count = self.differentiable_inputs
+        """The kernel's gradient of each input, or None."""
         inputs = self.grad_inputs(saved, grads, dict(enumerate(self.input_shapes(saved, grads))))
-        return self.grad_kernel.run(inputs, vars(self), tuple(needs[:count]), out and out[:count])
+        wanted, out = self.by_kernel_output(needs), out and self.by_kernel_output(out)
+        return self.by_input(self.grad_kernel.run(inputs, vars(self), wanted, out))
+
+    def unsaved_weights(self, needs: Flags) -> list[int]:
+        """Of these inputs. The kernel cannot know their dtype, so it must be given their `out`."""
+        entries = enumerate(zip(self.inputs.values(), self._reads, needs, strict=True))
+        return [i for i, entry in entries if entry == ("wide or same", False, True)]
+
+    def by_kernel_output(self, of_inputs: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple([of_inputs[i] for i in self.kernel_gradients])
+
+    def by_input(self, gradients: Arrays) -> Arrays:
+        found = dict(zip(self.kernel_gradients, gradients, strict=True))
+        return [found.get(i) for i in range(len(self.inputs))]
 
 
 class LinearOp(Op):
     """An op that is linear in its one input, and so is its own tangent."""
 
-    def is_linear(self, varies: Flags) -> bool:
+    def is_linear(self, varies: Varies) -> bool:
         return True
 
     def tangent(self, fw: Framework, saved: Arrays, directions: Arrays) -> Arrays:
@@ -205,52 +260,3 @@ class LinearOp(Op):
 
     def hvp(self, fw: Framework, saved: Arrays, grads: Arrays, directions: Arrays) -> Arrays:
         return (None,)
-
-
-Kind = TypeVar("Kind", bound=type[Op])
-
-
-@dataclass_transform()
-def differentiable(name: str) -> Callable[[Kind], Kind]:
-    """Ties a class to the schemas of `name` and `<name>_grad`, and gives it to the frameworks."""
-
-    def register(kind: Kind) -> Kind:
-        dataclasses.dataclass(unsafe_hash=True)(kind)
-        kind.name = name
-        _read_forward_schema(kind, _core.kernel(name))
-        _read_backward_schema(kind, _core.kernel(f"{name}_grad"))
-        OPS[name] = kind
-        return kind
-
-    return register
-
-
-def _read_forward_schema(kind: type[Op], kernel: _core.Kernel) -> None:
-    kind.kernel = kernel
-    kind.inputs = {name: role for name, role in kernel.inputs.items() if role != "shape"}
-    kind.optional_inputs = kernel.optional_inputs
-    kind.outputs = kernel.outputs
-    kind.takes_only_floats = kernel.takes_only_floats
-    kind.field_types = {
-        field.name: kernel.attributes.get(field.name, "flag" if field.type is bool else "dims")
-        for field in dataclasses.fields(kind)
-    }
-
-
-def _read_backward_schema(kind: type[Op], kernel: _core.Kernel) -> None:
-    gradients = [f"d{name}" for name, role in kind.inputs.items() if role != "indices"]
-    if list(kernel.outputs) != gradients:
-        raise TypeError(f"{kind.name}_grad: the outputs must be {gradients}")
-    grads = ["grad", *(f"grad_{name}" for name in list(kind.outputs)[1:])]
-    grads = [name for name in grads if name in kernel.inputs]
-    kept = list(kind.outputs)[-1]
-
-    kind.grad_kernel = kernel
-    kind.differentiable_inputs = len(gradients)
-    kind.differentiable_outputs = len(grads)
-    kind._reads = [kernel.inputs.get(name, "shape") != "shape" for name in kind.inputs]
-    kind._keeps_output = kept in kernel.inputs
-    names = [*kind.inputs, kept, *grads]
-    places = [names.index(name) if name in names else -1 for name in kernel.inputs]
-    pick = operator.itemgetter(*places)
-    kind._pick_grad_inputs = staticmethod(pick if len(places) > 1 else lambda v: (pick(v),))

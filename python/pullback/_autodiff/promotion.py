@@ -1,13 +1,27 @@
 """What the frameworks' rules of promotion have in common."""
 
+from pullback._autodiff.framework import Framework
 from pullback._autodiff.op import Op
-from pullback._types import Arrays
+from pullback._types import Array, Arrays, DType
 
 
 def shares_dtype(kind: type[Op], inputs: Arrays) -> list[bool]:
     """Whether each input is present and must have the call's one dtype."""
     roles = list(kind.inputs.values())
     return [x is not None and role == "values" for x, role in zip(inputs, roles, strict=True)]
+
+
+def conformed(fw: Framework, array: Array, role: str, dtype: DType) -> Array:
+    """As a call in this dtype takes it. What no cast can mend is left for the kernel to refuse."""
+    if array is None:
+        return None
+    if role == "labels":
+        is_odd = fw.is_integer(array) and array.dtype not in (fw.xp.int32, fw.xp.int64)
+        return fw.cast(array, fw.index_type()) if is_odd else array
+    if role == "wide or same":  # A weight is never a reason to widen the rest.
+        is_kept = array.dtype == dtype or fw.is_complex(array)
+        return array if is_kept else fw.cast(array, fw.wide_type(dtype))
+    return fw.cast(array, dtype)
 
 
 def fits_16_bits(number: object) -> bool:

@@ -4,7 +4,7 @@ import functools
 import operator
 
 from pullback._autodiff.shapes import is_one
-from pullback._types import Array, Extents
+from pullback._types import Array, Arrays, Extents, Flags
 
 
 def total(*terms: Array) -> Array:
@@ -16,6 +16,10 @@ def product(*factors: Array) -> Array:
     if any(factor is None for factor in factors):
         return None
     return functools.reduce(operator.mul, factors)
+
+
+def only(needs: Flags, terms: Arrays) -> list[Array]:
+    return [term if needed else None for term, needed in zip(terms, needs, strict=False)]
 
 
 def sum_to(term: Array, shape: Extents) -> Array:

@@ -4,7 +4,8 @@ from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 from pullback._autodiff.framework import Framework
-from pullback._autodiff.op import LinearOp, Op, differentiable
+from pullback._autodiff.op import LinearOp, Op
+from pullback._autodiff.registration import differentiable
 from pullback._autodiff.shapes import Subscripts, is_known_as, is_one, padded
 from pullback._core import run
 from pullback._types import Accumulate, Array, Arrays, Extents, Flags

@@ -8,12 +8,23 @@ from typing import Any, NamedTuple
 
 from pullback import _core
 from pullback._autodiff.framework import Framework
-from pullback._autodiff.op import Op, differentiable
+from pullback._autodiff.op import Op
+from pullback._autodiff.registration import differentiable
 from pullback._autodiff.shapes import is_known_as, shapes_of
 from pullback._autodiff.terms import product, sum_to, total
 from pullback._core import run
 from pullback._ops.activations import activate, second_derivative
-from pullback._types import Accumulate, Array, Arrays, Extents, Flags, Functors, Needs, Outputs
+from pullback._types import (
+    Accumulate,
+    Array,
+    Arrays,
+    Extents,
+    Flags,
+    Functors,
+    Needs,
+    Outputs,
+    Varies,
+)
 
 
 def fused_elemwise_activation(
@@ -99,6 +110,13 @@ def _reads(functors: str) -> Flags:
     return Fused.grad_kernel.reads({"functors": functors})[:2]
 
 
+def kernel_activation(
+    fw: Framework, activation: str, t: Array, scale: float | None = None
+) -> Array:
+    """Unlike `activate`, it has derivatives that do not cancel."""
+    return fw.forward(Fused(f"{activation}(x + y)", scale=scale), t, fw.xp.zeros_like(t))[0]
+
+
 @differentiable("fused_elemwise_activation")
 class Fused(Op):
     functors: str
@@ -150,7 +168,7 @@ class Fused(Op):
             shapes[i] = ((1,) * (self.axis or 0) + shapes[i] + (1,) * rank)[:rank]
         return Op.canonical(replace(self, axis=None), shapes)
 
-    def is_linear(self, varies: Flags) -> bool:
+    def is_linear(self, varies: Varies) -> bool:
         activation, is_outer, multiplies = _parsed(self.functors)
         if multiplies and all(varies):
             return False
@@ -164,10 +182,6 @@ class Fused(Op):
         if form.multiplies:
             return x * y, total(product(u, y), product(x, v))
         return total(x, y), total(u, v)
-
-    def _value(self, fw: Framework, activation: str, t: Array) -> Array:
-        op = Fused(f"{activation}(x + y)", scale=self.scale)
-        return fw.forward(op, t, fw.xp.zeros_like(t))[0]
 
     def _times_slope(self, fw: Framework, activation: str, t: Array, factor: Array) -> Array:
         if activation == "scale" or factor is None:
@@ -183,14 +197,14 @@ class Fused(Op):
             return (change,)
         if not multiplies:
             return (total(u, change),)
-        direct = None if u is None else u * self._value(fw, activation, y)
+        direct = None if u is None else u * kernel_activation(fw, activation, y, self.scale)
         return (total(direct, product(x, change)),)
 
     def hvp(self, fw: Framework, saved: Arrays, grads: Arrays, directions: Arrays) -> Arrays:
         (x, y, _), (grad,), (u, v) = saved, grads, directions
         activation, is_outer, multiplies = form = self.form(fw)
         t, dt = self._argument(form, saved, directions)
-        sigmoid = functools.partial(self._value, fw, "sigmoid")
+        sigmoid = functools.partial(kernel_activation, fw, "sigmoid")
         bent = product(grad, dt, second_derivative(fw, activation, t, sigmoid))
         if multiplies:
             sloped = self._times_slope(fw, activation, t, grad)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from pullback._autodiff.framework import Framework
-from pullback._autodiff.op import Op, differentiable
+from pullback._autodiff.op import Op
+from pullback._autodiff.registration import differentiable
 from pullback._autodiff.shapes import Subscripts, is_known_as, rank_of, shapes_of
 from pullback._autodiff.terms import product, sum_to, total
 from pullback._core import run
@@ -101,10 +102,7 @@ def dist_grad(
 
 def composed_norm(fw: Framework, t: Array, p: float, axes: Sequence[int], keepdim: bool) -> Array:
     """Each `where` keeps a derivative from an element or a norm whose gradient is defined as 0."""
-    xp = fw.xp
-
-    def held(where: Array, value: float, array: Array) -> Array:
-        return xp.where(where, xp.full_like(array, value), array)
+    xp, held = fw.xp, fw.held
 
     def summed(array: Array, keepdim: bool = keepdim) -> Array:
         return fw.sum(array, axes, keepdim) if axes else array

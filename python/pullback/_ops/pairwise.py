@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from pullback._autodiff.framework import Framework
-from pullback._autodiff.op import differentiable
+from pullback._autodiff.registration import differentiable
 from pullback._autodiff.shapes import Subscripts
 from pullback._autodiff.terms import sum_to, total
 from pullback._core import run
@@ -75,8 +75,8 @@ class Cdist(NormOfDifference):
         t = inputs[0][..., None, :] - inputs[1][..., None, :, :]
         return (composed_norm(fw, t, self.p, (t.ndim - 1,), keepdim=False),)
 
-    def matched_axes(self, rank: int) -> Sequence[int]:
-        return (-1,)
+    def matched_labels(self, rank: int) -> Sequence[Hashable]:
+        return ("d",)
 
     def subscripts(self, rank: int) -> Subscripts:
         batch = range(rank - 2)

@@ -4,11 +4,12 @@ from collections.abc import Hashable
 from typing import Any
 
 from pullback._autodiff.framework import Framework
-from pullback._autodiff.op import Op, differentiable
+from pullback._autodiff.op import Op
+from pullback._autodiff.registration import differentiable
 from pullback._autodiff.shapes import Subscripts
 from pullback._core import run
 from pullback._ops.fused import Fused
-from pullback._types import Accumulate, Array, Arrays, Flags, Needs, Outputs
+from pullback._types import Accumulate, Array, Arrays, Needs, Outputs, Varies
 
 
 def swiglu(x: Array, y: Array | None = None, *, out: Array | None = None) -> Array:
@@ -56,7 +57,7 @@ class Swiglu(Op):
     def output_extents(self, extents: dict[Hashable, Any]) -> dict[Hashable, Any]:
         return {"half": extents["packed"] // 2} if self.packed else {}
 
-    def is_linear(self, varies: Flags) -> bool:
+    def is_linear(self, varies: Varies) -> bool:
         return not varies[0]
 
     def tangent(self, fw: Framework, saved: Arrays, directions: Arrays) -> Arrays:

@@ -3,7 +3,8 @@
 from typing import Any
 
 from pullback._autodiff.framework import Framework
-from pullback._autodiff.op import LinearOp, differentiable
+from pullback._autodiff.op import LinearOp
+from pullback._autodiff.registration import differentiable
 from pullback._autodiff.shapes import Subscripts
 from pullback._core import run
 from pullback._types import Accumulate, Array, Arrays

@@ -6,26 +6,38 @@ with needing_extra("jax"):
     import jax  # noqa: F401
 
 from pullback.jax._functions import (
+    add_rms_norm,
     cdist,
+    cross_entropy,
     dist,
     expand,
     expand_as,
     fused_elemwise_activation,
+    gated,
+    layer_norm,
     nearest,
     p_norm,
+    rms_norm,
+    rope,
     swiglu,
     tril,
     triu,
 )
 
 __all__ = [
+    "add_rms_norm",
     "cdist",
+    "cross_entropy",
     "dist",
     "expand",
     "expand_as",
     "fused_elemwise_activation",
+    "gated",
+    "layer_norm",
     "nearest",
     "p_norm",
+    "rms_norm",
+    "rope",
     "swiglu",
     "tril",
     "triu",

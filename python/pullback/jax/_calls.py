@@ -5,41 +5,39 @@ kernel. So forward mode works, and reverse mode still runs the kernel.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
 from jax.interpreters import ad
 
-from pullback._autodiff import composed, derivatives
+from pullback._autodiff import batching, composed, derivatives, dtypes
 from pullback._autodiff.batching import batch
-from pullback._autodiff.derivatives import type_of
+from pullback._autodiff.derivatives import types_of
 from pullback._autodiff.op import Op
 from pullback._autodiff.shapes import Subscripts, rank_of, shapes_of
-from pullback._autodiff.terms import total
+from pullback._autodiff.terms import only, total
 from pullback._types import Array, Arrays, Flags
+from pullback.jax._ffi import Kernel
 from pullback.jax._framework import JaxArrays
-from pullback.jax._primitive import Call
+from pullback.jax._primitive import Batch, Call
 from pullback.jax._sharding import Layout, Types
-
-Kernel = tuple[str, Sequence[Any], dict[str, Any]]
 
 
 class Jax(JaxArrays):
     def forward(self, op: Op, *inputs: Array) -> Arrays:
-        dtype = "float32" if op.wide_result and self.is_16_bit(inputs[0]) else inputs[0].dtype
-        dtypes = {"indices": jax.dtypes.canonicalize_dtype("int64")}
-        pairs = zip(op.output_shapes(shapes_of(inputs)), op.outputs.values(), strict=True)
-        types = tuple((shape, np.dtype(dtypes.get(role, dtype))) for shape, role in pairs)
+        if op.couples_rows():  # Until it is compiled, nobody knows whether the rows are sharded.
+            return op.decomposed(self, *inputs)
+        of_outputs = map(np.dtype, dtypes.of_outputs(self, op, inputs[0].dtype))
+        types = tuple(zip(op.output_shapes(shapes_of(inputs)), of_outputs, strict=True))
         return Forward(op, types)(*inputs)
 
     def backward(self, op: Op, saved: Arrays, grads: Arrays, needs: Flags) -> Arrays:
-        dtype = next(x for x in (*saved[:-1], *grads) if x is not None).dtype
-        types = tuple(
-            (shape, dtype if x is None else x.dtype) if needed else None
-            for shape, x, needed in zip(op.input_shapes(saved, grads), saved, needs, strict=False)
+        shapes, of_inputs = (
+            op.input_shapes(saved, grads),
+            dtypes.of_gradients(self, op, saved, grads),
         )
-        return Backward(op, types)(*saved, *grads)
+        types = only(needs, list(zip(shapes, map(np.dtype, of_inputs), strict=True)))
+        return Backward(op, tuple(types))(*saved, *grads)
 
 
 JAX = Jax()
@@ -61,6 +59,13 @@ def _varying(operands: Arrays) -> list[bool]:
     return [ad.is_undefined_primal(operand) for operand in operands]
 
 
+def _gradients(op: Op, saved: Arrays, grads: Arrays, operands: Arrays) -> Arrays:
+    """Of those operands that are being transposed."""
+    found = op.gradients(JAX, saved, grads, _varying(operands))
+    pairs = zip(found, operands, strict=True)
+    return [None if term is None else JAX.cast(term, x.aval.dtype) for term, x in pairs]
+
+
 def _refuse_transpose(op: Op) -> None:
     raise TypeError(f"{op.name}: cannot be transposed, since it is not linear in these operands")
 
@@ -72,28 +77,37 @@ class Forward(Call):
         return self.op.subscripts(rank_of(shapes_of(operands)))
 
     def kernel(self, operands: Arrays) -> Kernel:
-        return self.op.name, operands, self.op.forward_attributes(JAX.is_16_bit(operands[0]))
+        attributes = self.op.forward_attributes(JAX.is_16_bit(operands[0]))
+        return Kernel(self.op.name, operands, attributes, range(len(self.types)))
 
     def formula(self, operands: Arrays, types: Types) -> Arrays:
-        return _cast(composed.forward(JAX, self.op, operands), types)
+        outputs = composed.forward(JAX, self.op, operands)
+        statistics = [None] * (len(types) - len(outputs))  # The backward's formula needs none.
+        return _cast(_or_zeros([*outputs, *statistics], types), types)
+
+    def decomposed(self, operands: Arrays, types: Types) -> Arrays:
+        return batching.decomposed(JAX, self.op, operands)
 
     def jvp(self, operands: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         op, outputs = self.op, self(*operands)
         count = op.differentiable_outputs
-        found = Tangent(op, self.types[:count])(*op.saved(operands, outputs), *tangents)
+        varies = [tangent is not None for tangent in tangents]
+        if not any(varies):
+            return outputs, [None] * len(outputs)
+        found = Tangent(op, self.types[:count])(*op.saved(operands, outputs, varies), *tangents)
         return outputs, [*found, *[None] * (len(outputs) - count)]
 
     def transpose(self, operands: Arrays, cotangents: Arrays) -> Arrays:
         """A linear function has the same backward at every point, and so at 0."""
         op, varies = self.op, _varying(operands)
-        if not op.is_linear(varies):
+        if not op.is_linear(only([x is not None for x in operands], varies)):
             _refuse_transpose(op)
         pairs = zip(operands, varies, strict=True)
         inputs = [ad.zeros_like_aval(x.aval) if is_linear else x for x, is_linear in pairs]
-        grads = _or_zeros(cotangents, self.types)[: op.differentiable_outputs]
-        return JAX.backward(op, op.saved(inputs, [None]), grads, varies)
+        grads = cotangents[: op.differentiable_outputs]
+        return _gradients(op, op.saved(inputs, [None], varies), grads, operands)
 
-    def batched(self, size: int, operands: Arrays, axes: Sequence[int | None]) -> tuple[Op, Arrays]:
+    def batched(self, size: int, operands: Arrays, axes: Sequence[int | None]) -> Batch:
         return batch(JAX, self.op, size, operands, axes, [False] * len(operands))
 
 
@@ -110,7 +124,8 @@ class Backward(Call):
     def kernel(self, operands: Arrays) -> Kernel:
         op, values = self.op, self.op.split(operands)
         shapes = dict(enumerate(op.input_shapes(*values)))
-        return f"{op.name}_grad", op.grad_inputs(*values, shapes), vars(op)
+        inputs = op.grad_inputs(*values, shapes)
+        return Kernel(f"{op.name}_grad", inputs, vars(op), op.kernel_gradients)
 
     def formula(self, operands: Arrays, types: Types) -> Arrays:
         op = self.op
@@ -122,11 +137,15 @@ class Backward(Call):
 
         def function(varied: dict[int, Array]) -> list[Array]:
             outputs = op.composed(JAX, *[varied.get(i, value) for i, value in enumerate(inputs)])
-            return [JAX.broadcast_to(y, g.shape) for y, g in zip(outputs, grads, strict=False)]
+            pairs = zip(outputs, grads, strict=False)
+            return [None if g is None else JAX.broadcast_to(y, g.shape) for y, g in pairs]
 
         needed = {i: inputs[i] for i, kind in enumerate(types) if kind}
         (found,) = jax.vjp(function, needed)[1](list(grads))
         return _cast([found.get(i) for i in range(len(types))], types)
+
+    def decomposed(self, operands: Arrays, types: Types) -> Arrays:
+        return batching.decomposed_backward(JAX, self.op, operands, self.needs)
 
     def jvp(self, operands: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         op = self.op
@@ -135,7 +154,8 @@ class Backward(Call):
         if any(direction is not None for direction in directions):
             terms = self._hvp(operands, directions)
         if any(tangent is not None for tangent in of_grads):
-            along = _or_zeros(of_grads, list(map(type_of, grads)))
+            first, *later = of_grads
+            along = [JAX.xp.zeros_like(grads[0]) if first is None else first, *later]
             terms = list(map(total, terms, self(*saved, *along)))
         return self(*operands), terms
 
@@ -154,12 +174,12 @@ class Backward(Call):
         saved, grads = self.op.split(operands)
         if any(_varying(saved)):
             _refuse_transpose(self.op)
-        types = tuple(type_of(getattr(grad, "aval", grad)) for grad in grads)
+        types = tuple(types_of([getattr(grad, "aval", grad) for grad in grads]))
         found = Tangent(self.op, types)(*saved, *cotangents)
         pairs = zip(found, _varying(grads), strict=True)
         return [*[None] * len(saved), *(term if varies else None for term, varies in pairs)]
 
-    def batched(self, size: int, operands: Arrays, axes: Sequence[int | None]) -> tuple[Op, Arrays]:
+    def batched(self, size: int, operands: Arrays, axes: Sequence[int | None]) -> Batch:
         return batch(JAX, self.op, size, operands, axes, self.needs)
 
 
@@ -167,14 +187,15 @@ class Tangent(Call):
     """Its operands are the saved values, then a direction for each input."""
 
     def subscripts(self, operands: Arrays) -> Subscripts:
-        directions = self.op.split(operands)[1]
-        inputs, outputs, unsharded = self.op.subscripts(rank_of(shapes_of(directions)))
+        saved, directions = self.op.split(operands)
+        rank = rank_of(shapes_of([*saved[:-1], *directions]))
+        inputs, outputs, unsharded = self.op.subscripts(rank)
         return Subscripts([*inputs, outputs[-1], *inputs], outputs[: len(self.types)], unsharded)
 
     def formula(self, operands: Arrays, types: Types) -> Arrays:
-        return derivatives.tangents(
-            JAX, self.op, *self.op.split(operands), list(filter(None, types))
-        )
+        return derivatives.tangents(JAX, self.op, *self.op.split(operands), types)
+
+    decomposed = formula
 
     def jvp(self, operands: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         kept = len(self.op.inputs)  # It is only a shortcut: the inputs account for its change.
@@ -190,18 +211,18 @@ class Tangent(Call):
 
     def transpose(self, operands: Arrays, cotangents: Arrays) -> Arrays:
         saved, directions = self.op.split(operands)
-        grads = _or_zeros(cotangents, self.types)
-        return [*[None] * len(saved), *JAX.backward(self.op, saved, grads, _varying(directions))]
+        return [*[None] * len(saved), *_gradients(self.op, saved, cotangents, directions)]
 
-    def batched(self, size: int, operands: Arrays, axes: Sequence[int | None]) -> tuple[Op, Arrays]:
+    def batched(self, size: int, operands: Arrays, axes: Sequence[int | None]) -> Batch:
         """An input and its direction keep one shape, which the transpose gives to the gradient."""
         op = self.op
         (saved, directions), (of_saved, of_directions) = op.split(operands), op.split(axes)
-        is_mapped = [
-            {x_axis, u_axis} != {None} or (x is None and u is None)
-            for x, u, x_axis, u_axis in zip(
-                saved, directions, of_saved, of_directions, strict=False
-            )
-        ]
-        mapped_op, saved = batch(JAX, op, size, saved, of_saved, is_mapped)
-        return mapped_op, [*saved, *batch(JAX, op, size, directions, of_directions, is_mapped)[1]]
+        is_mapped = [pair != (None, None) for pair in zip(of_saved, of_directions, strict=False)]
+        if not op.can_batch(is_mapped):
+            return None
+        # An input that is neither saved nor moving has no shape to keep.
+        is_absent = [x is None and u is None for x, u in zip(saved, directions, strict=False)]
+        is_mapped = [any(pair) for pair in zip(is_mapped, is_absent, strict=True)]
+        mapped_op, saved = batching.with_axis(JAX, op, size, saved, of_saved, is_mapped)
+        _, directions = batching.with_axis(JAX, op, size, directions, of_directions, is_mapped)
+        return mapped_op, [*saved, *directions]

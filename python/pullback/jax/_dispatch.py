@@ -1,5 +1,6 @@
 """Checks a call and brings it to its canonical form."""
 
+import itertools
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ from jax import Array
 from pullback._autodiff import composed
 from pullback._autodiff.checks import check, needs_composed_form
 from pullback._autodiff.op import OPS, Op
-from pullback._autodiff.promotion import shares_dtype
+from pullback._autodiff.promotion import conformed, shares_dtype
 from pullback._autodiff.shapes import shapes_of, with_unit_axes
 from pullback._types import Arrays
 from pullback.jax._calls import JAX
@@ -32,9 +33,9 @@ def apply(name: str, given: Arrays, attributes: dict[str, Any]) -> Any:
 
 def promoted(kind: type[Op], given: Arrays) -> Arrays:
     inputs = [_operand(kind, name, value) for name, value in zip(kind.inputs, given, strict=True)]
-    pairs = list(zip(inputs, shares_dtype(kind, inputs), strict=True))
-    dtype = jnp.result_type(*(x for x, shares in pairs if shares))
-    return [JAX.cast(x, dtype) if shares else x for x, shares in pairs]
+    dtype = jnp.result_type(*itertools.compress(inputs, shares_dtype(kind, inputs)))
+    roles = kind.inputs.values()
+    return [conformed(JAX, x, role, dtype) for x, role in zip(inputs, roles, strict=True)]
 
 
 def _operand(kind: type[Op], name: str, value: Any) -> Array | None:

@@ -1,7 +1,7 @@
 """Calls a kernel of the registry through XLA's foreign function interface."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,6 +12,13 @@ from pullback._types import Arrays
 from pullback.jax._handlers import TARGET, register_handlers
 
 register_handlers()
+
+
+class Kernel(NamedTuple):
+    name: str
+    inputs: Sequence[Any]  # Each is an array, a shape or None.
+    attributes: dict[str, Any]
+    places: Sequence[int]  # Of its outputs, among the results of the call.
 
 
 def as_operand(reals: Sequence[float]) -> np.ndarray[Any, Any]:
@@ -25,17 +32,12 @@ def _attribute(value: Any) -> Any:
     return np.float64(value) if isinstance(value, float) else np.array(value, np.int64)[()]
 
 
-def call(
-    name: str,
-    inputs: Sequence[Any],
-    attributes: dict[str, Any],
-    types: Sequence[Type | None],
-    reals: tuple[Sequence[str], Any],
-) -> Arrays:
-    """An input is an array, a shape or None. `reals` names attributes whose values are an operand.
+def call(kernel: Kernel, types: Sequence[Type | None], reals: tuple[Sequence[str], Any]) -> Arrays:
+    """`reals` names attributes whose values are an operand.
 
     XLA passes only arrays, so strings say which inputs and outputs they are: see xla.cpp.
     """
+    name, inputs, attributes, places = kernel
     kinds = ["-" if v is None else "s" if isinstance(v, tuple) else "a" for v in inputs]
     arrays = [value for value, kind in zip(inputs, kinds, strict=True) if kind == "a"]
     declared = _core.kernel(name).attributes
@@ -56,7 +58,7 @@ def call(
             *arrays,
             _op=name,
             _inputs="".join(kinds),
-            _outputs="".join("a" if kind else "-" for kind in types),
+            _outputs="".join("a" if types[i] else "-" for i in places),
             **{key: _attribute(value) for key, value in given.items()},
         )
     )

@@ -10,7 +10,7 @@ from jax.scipy.special import erfc
 
 from pullback._autodiff.framework import Framework
 from pullback._autodiff.shapes import is_known_as, padded
-from pullback._types import Arrays, Extents
+from pullback._types import Arrays, DType, Extents
 
 
 class JaxArrays(Framework):
@@ -19,6 +19,12 @@ class JaxArrays(Framework):
 
     def is_constant(self, array: Any) -> bool:
         return not isinstance(array, jax.core.Tracer)
+
+    def index_type(self) -> DType:
+        return jax.dtypes.canonicalize_dtype("int64")
+
+    def columns(self, like: Array) -> Array:
+        return jnp.arange(like.shape[-1])
 
     def zeros(self, like: Array, shape: Extents) -> Array:
         return jnp.zeros_like(like, shape=shape)
@@ -34,6 +40,9 @@ class JaxArrays(Framework):
         half = array.shape[-1] // 2
         return array[..., :half], array[..., half:]
 
+    def row_mean(self, array: Array) -> Array:
+        return array.mean(-1, keepdims=True)
+
     def sum(self, array: Array, axes: Sequence[int], keepdim: bool) -> Array:
         return array.sum(axes, keepdims=keepdim)
 
@@ -48,6 +57,12 @@ class JaxArrays(Framework):
 
     def smallest(self, array: Array, k: int) -> Array:
         return jax.lax.top_k(-array, k)[1].astype(int)
+
+    def take(self, table: Array, indices: Array) -> Array:
+        meshes = (jax.typeof(array).sharding.mesh for array in (indices, table))
+        mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
+        sharding = mesh and jax.NamedSharding(mesh, jax.typeof(indices).sharding.spec)
+        return table.at[indices].get(out_sharding=sharding)
 
     def take_along(self, array: Array, indices: Array, axis: int) -> Array:
         return jnp.take_along_axis(array, indices, axis)

@@ -19,6 +19,88 @@ def swiglu(x: ArrayLike, y: ArrayLike | None = None) -> Array:
     return apply("swiglu", (x, y), {"packed": y is None})
 
 
+def gated(
+    x: ArrayLike,
+    y: ArrayLike | None = None,
+    activation: str = "silu",
+    *,
+    interleaved: bool = False,
+    limit: float | None = None,
+    alpha: float = 1.0,
+    offset: float = 0.0,
+) -> Array:
+    """Gives `swiglu` with any activation, and with the clamp, slope and offset of gpt-oss."""
+    attributes = {
+        "packed": y is None,
+        "activation": activation,
+        "interleaved": interleaved,
+        "limit": limit,
+        "alpha": alpha,
+        "offset": offset,
+    }
+    return apply("gated", (x, y), attributes)
+
+
+def rms_norm(
+    x: ArrayLike, weight: ArrayLike | None = None, *, eps: float = 1e-6, offset: float = 0.0
+) -> Array:
+    """Gives x / sqrt(mean(x^2) + eps) * (weight + offset) over the last axis, in x's dtype."""
+    return apply("rms_norm", (x, weight), {"eps": eps, "offset": offset})
+
+
+def add_rms_norm(
+    x: ArrayLike,
+    residual: ArrayLike,
+    weight: ArrayLike | None = None,
+    *,
+    eps: float = 1e-6,
+    offset: float = 0.0,
+) -> tuple[Array, Array]:
+    """Gives the `rms_norm` of x + residual, and that sum."""
+    result, total = apply("add_rms_norm", (x, residual, weight), {"eps": eps, "offset": offset})
+    return result, total
+
+
+def layer_norm(
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    *,
+    eps: float = 1e-5,
+) -> Array:
+    """Standardises the last axis of x, and then applies the weight and the bias."""
+    return apply("layer_norm", (x, weight, bias), {"eps": eps})
+
+
+def rope(x: ArrayLike, cos: ArrayLike, sin: ArrayLike, *, interleaved: bool = False) -> Array:
+    """Turns the pairs of x's last axis, by tables with one entry for each pair."""
+    return apply("rope", (x, cos, sin), {"interleaved": interleaved})
+
+
+def cross_entropy(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    *,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    z_loss: float = 0.0,
+    scale: float = 1.0,
+    softcap: float | None = None,
+    class_weight: ArrayLike | None = None,
+) -> Array:
+    """Gives the loss of logits (..., V) with integer labels (...), in 32 bits or more."""
+    attributes = {
+        "reduction": reduction,
+        "ignore_index": ignore_index,
+        "label_smoothing": label_smoothing,
+        "z_loss": z_loss,
+        "scale": scale,
+        "softcap": softcap,
+    }
+    return apply("cross_entropy", (logits, labels, class_weight), attributes)
+
+
 def fused_elemwise_activation(
     x: ArrayLike,
     y: ArrayLike,

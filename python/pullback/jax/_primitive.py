@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import jax
 from jax._src.dispatch import prim_requires_devices_during_lowering
@@ -19,6 +19,8 @@ from pullback.jax._sharding import Layout, Types, varying_alike
 
 _PLATFORMS = ("cpu", "cuda", "rocm")
 
+Batch: TypeAlias = tuple[Op, Arrays] | None
+
 
 @dataclass(frozen=True)
 class Call:
@@ -30,8 +32,7 @@ class Call:
     def subscripts(self, operands: Arrays) -> Subscripts:
         raise NotImplementedError
 
-    def kernel(self, operands: Arrays) -> tuple[str, Sequence[Any], dict[str, Any]] | None:
-        """Its name, inputs and attributes, if there is one."""
+    def kernel(self, operands: Arrays) -> _ffi.Kernel | None:
         return None
 
     def formula(self, operands: Arrays, types: Types) -> Arrays:
@@ -44,7 +45,11 @@ class Call:
     def transpose(self, operands: Arrays, cotangents: Arrays) -> Arrays:
         raise NotImplementedError
 
-    def batched(self, size: int, operands: Arrays, axes: Sequence[int | None]) -> tuple[Op, Arrays]:
+    def batched(self, size: int, operands: Arrays, axes: Sequence[int | None]) -> Batch:
+        raise NotImplementedError
+
+    def decomposed(self, operands: Arrays, types: Types) -> Arrays:
+        """For JAX to map, where the call cannot be batched."""
         raise NotImplementedError
 
     def layout(self, operands: Arrays) -> Layout:
@@ -86,8 +91,7 @@ def _by_kernel(
 
     def run(shards: Arrays, types: Types) -> Arrays:
         kernel: Any = call.kernel(shards[:-1])
-        name, given, attributes = kernel
-        return _ffi.call(name, given, attributes, types, (reals, shards[-1]))
+        return _ffi.call(kernel, types, (reals, shards[-1]))
 
     def partitioned(shards: Arrays, types: Types) -> Arrays:
         return Layout(subscripts, shards, types).on_auto_shards(run, shards)
@@ -155,9 +159,17 @@ def _transpose(cotangents: Arrays, *arrays: Any, call: Call, present: Sequence[b
 
 def _vmap(arrays: Arrays, axes: Sequence[Any], *, call: Call, present: Sequence[bool]) -> Any:
     size = next(a.shape[axis] for a, axis in zip(arrays, axes, strict=True) if axis is not None)
-    op, operands = call.batched(size, _spread(arrays, present), _spread(axes, present))
-    types = tuple(kind and ((size, *kind[0]), kind[1]) for kind in call.types)
-    results = _packed(replace(call, op=op, types=types)(*operands))
+
+    def decomposed(*example: Any) -> Arrays:
+        operands = _spread(example, present)
+        return _packed(call.layout(operands).on_explicit_shards(call.decomposed, operands))
+
+    batch = call.batched(size, _spread(arrays, present), _spread(axes, present))
+    if batch is None:
+        results = jax.vmap(decomposed, tuple(axes))(*arrays)
+    else:
+        types = tuple(kind and ((size, *kind[0]), kind[1]) for kind in call.types)
+        results = _packed(replace(call, op=batch[0], types=types)(*batch[1]))
     return results, [0] * len(results)
 
 

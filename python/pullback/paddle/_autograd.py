@@ -8,7 +8,7 @@ import paddle
 from paddle import Tensor
 from paddle.autograd import PyLayer
 
-from pullback._autodiff import derivatives
+from pullback._autodiff import derivatives, dtypes
 from pullback._autodiff.op import Op
 from pullback._types import Arrays, Flags
 from pullback.paddle._framework import PaddleArrays
@@ -21,10 +21,11 @@ class _Call:
     cannot tell when that is.
     """
 
-    def __init__(self, op: Op, values: Arrays, needs: Flags = ()) -> None:
+    def __init__(self, op: Op, values: Arrays, needs: Flags = (), outputs: Arrays = ()) -> None:
         self.op = op
         self.values = values
         self.needs = needs  # For a backward: the gradients that it computes.
+        self.outputs = outputs  # For a forward, if they are computed already.
         self.untracked_outputs: Arrays = ()
         self.tracked = [value is not None and not value.stop_gradient for value in values]
 
@@ -42,6 +43,7 @@ class _Call:
     def save(self, ctx: Any, values: Arrays) -> None:
         """From here on, only the context holds tensors, and only these."""
         self.values = [v if v is None else (weakref.ref(v), v.inplace_version) for v in values]
+        self.outputs = ()
         ctx.call = self
         ctx.save_for_backward(*(value for value in values if value is not None))
         ctx.set_materialize_grads(False)  # In a copy of the node, that crashes Paddle 3.3.
@@ -83,22 +85,45 @@ class Forward(PyLayer):
     @staticmethod
     def run(call: _Call) -> Arrays:
         attributes = call.op.forward_attributes(PADDLE.is_16_bit(call.values[0]))
-        return call.op.kernel.run(tuple(call.values), attributes, None, None)
+        return call.outputs or call.op.kernel.run(tuple(call.values), attributes, None, None)
 
     @staticmethod
     def forward(ctx: Any, call: _Call, _: list[Tensor]) -> Arrays:
         outputs, count = Forward.run(call), call.op.differentiable_outputs
-        ctx.types = list(map(derivatives.type_of, outputs[:count]))
+        ctx.input_types = derivatives.types_of(list(itertools.compress(call.values, call.tracked)))
         # An output holds its node, so the node may hold only an alias of it.
-        call.save(ctx, call.op.saved(call.values, [outputs[-1].detach()]))
+        last = call.values[0] if call.op.adds_residual else outputs[-1].detach()
+        call.save(ctx, call.op.saved(call.values, [last], call.tracked))
         call.untracked_outputs = outputs[count:]  # `mark_non_differentiable` would make a cycle.
         return outputs[:count]
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[list[Tensor]]:
-        call = ctx.call
-        found = PADDLE.backward(call.op, call.saved(ctx), _or_zeros(grads, ctx.types), call.tracked)
-        return (list(itertools.compress(found, call.tracked)),)
+        call, found = ctx.call, [None] * len(ctx.input_types)
+        if any(grad is not None for grad in grads):
+            every = call.op.gradients(PADDLE, call.saved(ctx), grads, call.tracked)
+            found = list(itertools.compress(every, call.tracked))
+        rounded = dtypes.cast(PADDLE, found, [dtype for _, dtype in ctx.input_types])
+        return (_or_zeros(rounded, ctx.input_types),)
+
+
+class Sum(PyLayer):
+    """Gives x + residual a history of its own, so that the op's node can save it as an input."""
+
+    @staticmethod
+    def run(call: _Call) -> Arrays:
+        return call.outputs
+
+    @staticmethod
+    def forward(ctx: Any, call: _Call, _: list[Tensor]) -> Arrays:
+        outputs = call.outputs
+        call.save(ctx, ())
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[list[Tensor]]:
+        """Paddle adds into a gradient in place, so each input needs its own."""
+        return ([grad, grad.clone()] if all(ctx.call.tracked) else [grad],)
 
 
 class Backward(PyLayer):
@@ -106,7 +131,12 @@ class Backward(PyLayer):
 
     @staticmethod
     def run(call: _Call) -> Arrays:
-        gradients = call.op.run_backward(*call.op.split(call.values), call.needs)
+        op, (saved, grads) = call.op, call.op.split(call.values)
+        out: list[Tensor | None] = [None] * len(call.needs)
+        for i in op.unsaved_weights(call.needs):
+            dtype = dtypes.of_gradients(PADDLE, op, saved, grads)[i]
+            out[i] = grads[0].detach().new_empty(op.input_shapes(saved, grads)[i], dtype=dtype)
+        gradients = op.run_backward(saved, grads, call.needs, out)
         return tuple(itertools.compress(gradients, call.needs))
 
     @staticmethod
@@ -123,8 +153,8 @@ class Backward(PyLayer):
         found = derivatives.second_gradients(
             PADDLE, call.op, saved, grads, directions, call.tracked
         )
-        types = map(derivatives.type_of, itertools.compress(values, call.tracked))
-        return (_or_zeros(list(itertools.compress(found, call.tracked)), list(types)),)
+        types = derivatives.types_of(list(itertools.compress(values, call.tracked)))
+        return (_or_zeros(list(itertools.compress(found, call.tracked)), types),)
 
 
 def _spread(arrays: Arrays, needs: Flags) -> Arrays:
@@ -134,7 +164,12 @@ def _spread(arrays: Arrays, needs: Flags) -> Arrays:
 
 class Paddle(PaddleArrays):
     def forward(self, op: Op, *inputs: Tensor) -> Arrays:
-        return _Call(op, inputs).apply(Forward)
+        if not op.adds_residual:
+            return _Call(op, inputs).apply(Forward)
+        *results, total = Forward.run(_Call(op, inputs))
+        outputs = *results, total.detach()
+        (total,) = _Call(op, inputs[:2], outputs=(total,)).apply(Sum)
+        return _Call(op, (total, None, *inputs[2:]), outputs=outputs).apply(Forward)
 
     def backward(self, op: Op, saved: Arrays, grads: Arrays, needs: Flags) -> Arrays:
         return _spread(_Call(op, [*saved, *grads], needs).apply(Backward), needs)

@@ -13,8 +13,8 @@ from pullback._autodiff import composed
 from pullback._autodiff.arguments import check_operands, shape_argument
 from pullback._autodiff.checks import check, needs_composed_form
 from pullback._autodiff.op import OPS, Op
-from pullback._autodiff.promotion import fits_16_bits, shares_dtype
-from pullback._autodiff.shapes import shapes_of, with_unit_axes
+from pullback._autodiff.promotion import conformed, fits_16_bits, shares_dtype
+from pullback._autodiff.shapes import rank_of, shapes_of, with_unit_axes
 from pullback._types import Arrays, Extents
 from pullback.paddle._autograd import PADDLE
 
@@ -37,6 +37,7 @@ def apply(name: str, given: Arrays, attributes: dict[str, Any]) -> Any:
     else:
         op, padded = op.canonical(shapes)
         outputs = PADDLE.forward(op, *map(with_unit_axes, inputs, padded))
+    outputs = outputs[: op.public_outputs]
     if rounded is not None:
         outputs = composed.rounded(PADDLE, op, outputs, rounded)
     return tuple(outputs) if len(outputs) > 1 else outputs[0]
@@ -63,14 +64,17 @@ def _check(kind: type[Op], op: Op, shapes: list[Extents], inputs: Arrays) -> Non
     shapes = [shape and tuple(unknown if n == -1 else n for n in shape) for shape in shapes]
     dtypes = [None if x is None else _dtype_name(x) for x in inputs]
     check(kind, op, shapes, dtypes, lambda n: None if n is unknown or isinstance(n, Value) else n)
-    _check_when_run(op, [x for x in inputs if x is not None])
+    _check_when_run(op, inputs)
 
 
 def _check_when_run(op: Op, inputs: Arrays) -> None:
     """Of extents that are not known yet, and that the composed form would broadcast."""
-    for axis in op.matched_axes(inputs[0].ndim) if len(inputs) > 1 else ():
-        if any(x.shape[axis] == -1 for x in inputs):
-            extents = paddle.stack([paddle.shape(x)[axis] for x in inputs])
+    rank = rank_of(shapes_of(inputs))
+    for label in op.matched_labels(rank):
+        pairs = zip(inputs, op.subscripts(rank).inputs, strict=True)
+        axes = [(x, i.index(label) - len(i)) for x, i in pairs if x is not None and label in i]
+        if len(axes) > 1 and any(x.shape[axis] == -1 for x, axis in axes):
+            extents = paddle.stack([paddle.shape(x)[axis] for x, axis in axes])
             Assert(extents.min() == extents.max(), [extents])
 
 
@@ -95,7 +99,10 @@ def _promoted(kind: type[Op], given: Arrays) -> tuple[Arrays, Any]:
     dtype = _result_type(values)
     if paddle.is_autocast_enabled():  # Its lists can change with each call.
         probe = paddle.ones((1, 1), dtype)
-        dtype = (kind.counterpart(paddle, probe) if kind.counterpart else probe + probe).dtype
+        if kind.counterpart is not None:
+            dtype = kind.counterpart(paddle, probe).dtype
+        elif "wide or same" not in kind.inputs.values():  # Such an op keeps the dtype of x.
+            dtype = (probe + probe).dtype
 
     rounded = None
     if kind.takes_only_floats and dtype in (paddle.float16, paddle.bfloat16):
@@ -104,12 +111,12 @@ def _promoted(kind: type[Op], given: Arrays) -> tuple[Arrays, Any]:
             dtype = paddle.float32
     place = next((value.place for value in given if isinstance(value, Tensor)), None)
 
-    def convert(value: Any, shares: bool) -> Any:
+    def convert(value: Any, role: str) -> Any:
         if isinstance(value, Number):
-            return paddle.to_tensor(value, dtype, place)
-        return PADDLE.cast(value, dtype) if shares else value
+            return paddle.to_tensor(value, None if role == "labels" else dtype, place)
+        return conformed(PADDLE, value, role, dtype)
 
-    return list(map(convert, given, sharing)), rounded
+    return list(map(convert, given, kind.inputs.values())), rounded
 
 
 def _result_type(values: Arrays) -> Any:

@@ -24,6 +24,18 @@ class PaddleArrays(Framework):
     def zeros(self, like: Tensor, shape: Extents) -> Tensor:
         return like.new_zeros(shape)
 
+    def is_integer(self, array: Tensor) -> bool:
+        return "int" in str(array.dtype).lower()
+
+    def width(self, array: Tensor) -> Any:
+        return paddle.shape(array)[-1] if array.shape[-1] == -1 else array.shape[-1]
+
+    def columns(self, like: Tensor) -> Tensor:
+        return paddle.arange(0, self.width(like), dtype="int64")
+
+    def interleave(self, even: Tensor, odd: Tensor) -> Tensor:
+        return paddle.stack([even, odd], -1).flatten(-2)
+
     def expand(self, array: Tensor, shape: Extents) -> Tensor:
         return paddle.expand(array, list(shape))
 

@@ -9,10 +9,118 @@ from pullback._autodiff.arguments import either
 from pullback._types import Axes, Functors
 from pullback.paddle._dispatch import apply, shape_of
 
+_RMS_EPS, _LAYER_EPS = 1e-6, 1e-5
+
 
 def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tensor:
     """Stands in for `paddle.nn.functional.swiglu`."""
     return apply("swiglu", (x, y), {"packed": y is None})
+
+
+def gated(
+    x: Tensor,
+    y: Tensor | None = None,
+    activation: str = "silu",
+    *,
+    interleaved: bool = False,
+    limit: float | None = None,
+    alpha: float = 1.0,
+    offset: float = 0.0,
+    name: str | None = None,
+) -> Tensor:
+    """`swiglu` with any activation, and with the clamp, slope and offset of gpt-oss."""
+    attributes = {
+        "packed": y is None,
+        "activation": activation,
+        "interleaved": interleaved,
+        "limit": limit,
+        "alpha": alpha,
+        "offset": offset,
+    }
+    return apply("gated", (x, y), attributes)
+
+
+def _eps(op: str, default: float, eps: float, epsilon: float | None) -> float:
+    return eps if epsilon is None else either(op, default, eps=eps, epsilon=epsilon)  # type: ignore[no-any-return]
+
+
+def rms_norm(
+    x: Tensor,
+    weight: Tensor | None = None,
+    *,
+    eps: float = _RMS_EPS,
+    offset: float = 0.0,
+    epsilon: float | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """x / sqrt(mean(x^2) + eps) * (weight + offset), over the last axis."""
+    attributes = {"eps": _eps("rms_norm", _RMS_EPS, eps, epsilon), "offset": offset}
+    return apply("rms_norm", (x, weight), attributes)
+
+
+def add_rms_norm(
+    x: Tensor,
+    residual: Tensor,
+    weight: Tensor | None = None,
+    *,
+    eps: float = _RMS_EPS,
+    offset: float = 0.0,
+    epsilon: float | None = None,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The `rms_norm` of x + residual, and that sum."""
+    attributes = {"eps": _eps("add_rms_norm", _RMS_EPS, eps, epsilon), "offset": offset}
+    result, total = apply("add_rms_norm", (x, residual, weight), attributes)
+    return result, total
+
+
+def layer_norm(
+    x: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    eps: float = _LAYER_EPS,
+    epsilon: float | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Paddle's layer_norm over the last axis, so without its `normalized_shape`."""
+    attributes = {"eps": _eps("layer_norm", _LAYER_EPS, eps, epsilon)}
+    return apply("layer_norm", (x, weight, bias), attributes)
+
+
+def rope(
+    x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool = False, name: str | None = None
+) -> Tensor:
+    """The rotary embedding. The tables have one entry for each pair, not for each element."""
+    return apply("rope", (x, cos, sin), {"interleaved": interleaved})
+
+
+def cross_entropy(
+    logits: Tensor,
+    labels: Tensor,
+    *,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    z_loss: float = 0.0,
+    scale: float = 1.0,
+    softcap: float | None = None,
+    class_weight: Tensor | None = None,
+    weight: Tensor | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Paddle's cross_entropy with hard labels, which have no axis for the classes."""
+    if weight is not None:
+        class_weight = either("cross_entropy", None, class_weight=class_weight, weight=weight)
+    attributes = {
+        "reduction": reduction,
+        "ignore_index": ignore_index,
+        "label_smoothing": label_smoothing,
+        "z_loss": z_loss,
+        "scale": scale,
+        "softcap": softcap,
+    }
+    return apply("cross_entropy", (logits, labels, class_weight), attributes)
 
 
 def fused_elemwise_activation(

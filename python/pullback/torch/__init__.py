@@ -6,13 +6,19 @@ with needing_extra("torch"):
     import torch  # noqa: F401
 
 from pullback.torch._functions import (
+    add_rms_norm,
     cdist,
+    cross_entropy,
     dist,
     expand,
     expand_as,
     fused_elemwise_activation,
+    gated,
+    layer_norm,
     nearest,
     p_norm,
+    rms_norm,
+    rope,
     swiglu,
     tril,
     triu,
@@ -20,14 +26,20 @@ from pullback.torch._functions import (
 from pullback.torch._patch import patch, unpatch
 
 __all__ = [
+    "add_rms_norm",
     "cdist",
+    "cross_entropy",
     "dist",
     "expand",
     "expand_as",
     "fused_elemwise_activation",
+    "gated",
+    "layer_norm",
     "nearest",
     "p_norm",
     "patch",
+    "rms_norm",
+    "rope",
     "swiglu",
     "tril",
     "triu",

@@ -30,7 +30,7 @@ def _in_forward_mode(ctx: Any) -> Iterator[Arrays]:
 
 
 def _save_for_any_transform(ctx: Any, saved: Arrays, outputs: Arrays) -> None:
-    ctx.types = list(map(derivatives.type_of, outputs))
+    ctx.types = derivatives.types_of(outputs)
     ctx.save_for_forward(*saved)
     ctx.set_materialize_grads(False)
 
@@ -59,7 +59,8 @@ class Node(NamedTuple):
     @staticmethod
     def of(op: Op, is_plain: bool) -> "Node":
         count = len(op.inputs)
-        places = [-1 if place is None else place for place in op.saved(range(count), [count])]
+        saved = op.saved(range(count), [count], [False] * count)
+        places = [-1 if place is None else place for place in saved]
         unread = [i for i in range(count) if places[i] < 0]
         return Node(op, _attach_forward[op.name], operator.itemgetter(*places), unread, is_plain)
 
@@ -70,44 +71,51 @@ class Forward(SingleLevelFunction):
     @staticmethod
     def forward(ctx: Any, call: tuple[Node, Arrays, Tensor], *inputs: Tensor) -> Any:
         (op, _, saved_places, unread, is_plain), outputs, last = call
-        saved = saved_places((*inputs, last, None))
-        ctx.save_for_backward(*saved)
+        is_direct = op.kernel_suffices is None or op.kernel_suffices(
+            inputs, ctx.needs_input_grad[1:]
+        )
+        if is_direct:
+            ctx.save_for_backward(*saved_places((*inputs, last, None)))
+        else:
+            ctx.save_for_backward(*op.saved(inputs, [last], ctx.needs_input_grad[1:]))
         shapes = {}
         for i in unread:
-            shapes[i] = inputs[i].shape
-        ctx.call = op, shapes
+            if inputs[i] is not None:
+                shapes[i] = inputs[i].shape
+        ctx.call = op, shapes, is_direct
         if not is_plain:
-            ctx.call = op, dict(enumerate(shapes_of(inputs)))
+            ctx.call = op, dict(enumerate(shapes_of(inputs))), is_direct
+            saved = op.saved(inputs, [last], [True] * len(inputs))
             _save_for_any_transform(ctx, saved, outputs[: op.differentiable_outputs])
-        return outputs if len(outputs) > 1 else outputs[0]
+        if len(outputs) == 1:
+            return outputs[0]
+        ctx.set_materialize_grads(False)
+        return outputs
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        op, known = ctx.call
+        op, known, is_direct = ctx.call
         saved, needs = ctx.saved_tensors, ctx.needs_input_grad[1:]
-        if not (is_dynamo_compiling() or is_grad_enabled() or is_intercepted()):
-            inputs = op.grad_inputs(saved, grads, known)
+        if is_direct and not (is_dynamo_compiling() or is_grad_enabled() or is_intercepted()):
+            wanted = (needs[0] or needs[1], *needs[2:]) if op.adds_residual else needs
             gradients = op.grad_kernel.gradients_if_plain(
-                inputs, vars(op), needs[: op.differentiable_inputs]
+                op.grad_inputs(saved, grads, known), vars(op), wanted[: len(op.kernel_gradients)]
             )
             if gradients is not None:
+                if op.adds_residual:  # As for its own addition, autograd copies one that it keeps.
+                    gradients = gradients[0], *gradients
                 return None, *gradients, *[None] * (len(needs) - len(gradients))
 
         grads, shapes = grads[: op.differentiable_outputs], _input_shapes(saved, known)
-        given = [grad for grad in grads if grad is not None]
-        if not given:
+        if all(grad is None for grad in grads):
             return (None,) * (1 + len(needs))
-        if len(given) < len(grads):
-            grads = tuple(
-                given[0].new_zeros(shape, dtype=dtype) if grad is None else grad
-                for grad, (shape, dtype) in zip(grads, ctx.types, strict=True)
-            )
         op, padded = op.canonical(shapes)
-        return None, *_reshaped(TORCH.backward(op, _reshaped(saved, padded), grads, needs), shapes)
+        gradients = op.gradients(TORCH, _reshaped(saved, padded), grads, needs)
+        return None, *_reshaped(gradients, shapes)  # Autograd rounds a wide one.
 
     @staticmethod
     def jvp(ctx: Any, _: None, *directions: Tensor | None) -> Any:
-        op, known = ctx.call
+        op, known, _ = ctx.call
         op, shapes = op.canonical(list(known.values()))
         with _in_forward_mode(ctx) as saved:
             found = derivatives.tangents(
@@ -115,7 +123,7 @@ class Forward(SingleLevelFunction):
             )
             # A tangent may be written in place, so it must not be a broadcast or another's.
             tangents = [tangent.clone() for tangent in found]
-        return *tangents, *[None] * (len(op.outputs) - len(tangents))
+        return *tangents, *[None] * (op.public_outputs - len(tangents))
 
 
 class Backward(SingleLevelFunction):
@@ -145,8 +153,8 @@ class Backward(SingleLevelFunction):
             saved, grads = op.split(values)
             terms = derivatives.hvp(TORCH, op, saved, grads, directions, needs)
             if any(tangent is not None for tangent in of_grads):
-                pairs = zip(grads, of_grads, strict=True)
-                along = [grad.new_zeros(grad.shape) if t is None else t for grad, t in pairs]
+                first, *later = of_grads
+                along = [grads[0].new_zeros(grads[0].shape) if first is None else first, *later]
                 terms = list(map(total, terms, TORCH.backward(op, saved, along, needs)))
             terms = [
                 grads[0].new_zeros(shape, dtype=dtype) if needed and term is None else term

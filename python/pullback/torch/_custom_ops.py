@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pullback._autodiff import composed
-from pullback._autodiff.batching import batch
+from pullback._autodiff import batching, composed
 from pullback._autodiff.op import OPS, Op
 from pullback._autodiff.shapes import with_unit_axes
 from pullback._torch_private import allowing_single_level, below_autograd
@@ -28,11 +27,24 @@ _TYPES = {
     "real": "float",
     "dims": "SymInt[]",
     "functors": "str",
+    "text": "str",
 }
 
 
 def _returned(outputs: Arrays) -> Any:
     return tuple(outputs) if len(outputs) > 1 else outputs[0]
+
+
+def _mapped(function: Callable[[Arrays], Arrays], arrays: Arrays, axes: Sequence[Any]) -> Arrays:
+    """`torch.vmap`, where any array or result may be None."""
+    results: list[Any] = []
+
+    def present(*example: Any) -> Arrays:
+        results[:] = function(example)
+        return [result for result in results if result is not None]
+
+    found = iter(torch.vmap(present, tuple(axes))(*arrays))
+    return [None if result is None else next(found) for result in results]
 
 
 class _Rules:
@@ -100,15 +112,16 @@ class _ForwardRules(_Rules):
         op, inputs = self.read(arguments)
         if torch.onnx.is_in_onnx_export():  # Of a program that was exported before.
             outputs = composed.forward(TORCH, op, inputs)
-            rounded = not op.wide_result and inputs[0].itemsize == 2
-            return _returned(
-                composed.rounded(TORCH, op, outputs, inputs[0].dtype) if rounded else outputs
-            )
+            if not op.wide_result:
+                outputs = composed.rounded(TORCH, op, outputs, inputs[0].dtype)
+            statistics = _shapes.empty_outputs(op, inputs)[-1:] if op.statistics else []
+            return _returned([*outputs, *statistics])
         outputs = below_autograd(self.custom_op, keys, arguments)
         outputs = outputs if len(op.outputs) > 1 else (outputs,)
-        node = Node.of(op, is_plain=False)
+        node, count = Node.of(op, is_plain=False), op.public_outputs
         with allowing_single_level():
-            return node.attach((node, outputs, outputs[-1]), *inputs)
+            attached = node.attach((node, outputs[:count], outputs[-1]), *inputs)
+        return _returned([*(attached if count > 1 else [attached]), *outputs[count:]])
 
     def vmap(self, info: Any, axes: Sequence[Any], *arguments: Any) -> Any:
         op, inputs = self.read(arguments)
@@ -123,8 +136,11 @@ class _ForwardRules(_Rules):
             for x, shape, i in zip(inputs, shapes, axes, strict=True)
         ]
         axes = [None if i is None else 0 for i in axes]
-        op, padded = batch(TORCH, op, info.batch_size, padded, axes, [False] * len(inputs))
-        outputs = TORCH.forward(op, *padded)
+        batch = batching.batch(TORCH, op, info.batch_size, padded, axes, [False] * len(inputs))
+        if batch is None:
+            outputs = _mapped(lambda example: batching.decomposed(TORCH, op, example), padded, axes)
+        else:
+            outputs = TORCH.forward(batch[0], *batch[1])
         return _returned(outputs), _returned([0] * len(outputs))
 
     def on_shards(self, *arguments: Any) -> Any:
@@ -141,7 +157,11 @@ class _BackwardRules(_Rules):
         self.grads = ["grad", *(f"grad_{output}" for output in list(self.kind.outputs)[1:])]
         del self.grads[self.kind.differentiable_outputs :]
         arguments = [f"Tensor? {saved}" for saved in (*self.operands, "kept")]
-        arguments += [*(f"Tensor {grad}" for grad in self.grads), "bool[] needs"]
+        arguments += [
+            "Tensor grad",
+            *(f"Tensor? {grad}" for grad in self.grads[1:]),
+            "bool[] needs",
+        ]
         self.define(name, arguments, len(self.operands))
         _register(name, self)
 
@@ -163,7 +183,8 @@ class _BackwardRules(_Rules):
     def kernel(self, *arguments: Any) -> Any:
         op, saved, grads, needs = self.read(arguments)
         is_row_major = all(x is None or x.is_contiguous() for x in (*saved, *grads))
-        out = None if is_row_major else _shapes.empty_gradients(op, saved, grads, needs)
+        is_own = is_row_major and not op.unsaved_weights(needs)
+        out = None if is_own else _shapes.empty_gradients(op, saved, grads, needs)
         return self.returned(op.run_backward(saved, grads, needs, out), grads[0])
 
     def fake(self, *arguments: Any) -> Any:
@@ -179,10 +200,16 @@ class _BackwardRules(_Rules):
     def vmap(self, info: Any, axes: Sequence[Any], *arguments: Any) -> Any:
         op, saved, grads, needs = self.read(arguments)
         of_saved, of_grads, _ = self.split(axes)
-        op, values = batch(
-            TORCH, op, info.batch_size, [*saved, *grads], [*of_saved, *of_grads], needs
-        )
-        gradients = TORCH.backward(op, values[: len(saved)], values[len(saved) :], needs)
+        values, axes = [*saved, *grads], [*of_saved, *of_grads]
+        batch = batching.batch(TORCH, op, info.batch_size, values, axes, needs)
+        if batch is None:
+            gradients = _mapped(
+                lambda example: batching.decomposed_backward(TORCH, op, example, needs),
+                values,
+                axes,
+            )
+        else:
+            gradients = TORCH.backward(batch[0], *op.split(batch[1]), needs)
         mapped = tuple(0 if needed else None for needed in operands(needs, False))
         return self.returned(gradients, grads[0]), mapped
 

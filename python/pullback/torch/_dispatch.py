@@ -35,13 +35,16 @@ def apply(name: str, inputs: tuple[Any, ...], attributes: dict[str, Any]) -> Any
     x = inputs[0]
     if kind.counterpart is not None and isinstance(x, Tensor) and x.itemsize == 2:
         return _apply_in_16_bits(kind, inputs, attributes)
-    outputs = kind.kernel.run_if_plain(inputs, attributes)
-    if outputs is None:
+    every = kind.kernel.run_if_plain(
+        inputs, attributes | kind.requests if kind.requests else attributes
+    )
+    if every is None:
         return _apply_generally(kind, inputs, attributes)
+    outputs = every[:-1] if kind.requests else every
     for x in inputs:
         if x is not None and x.requires_grad and is_grad_enabled():
             node = _node_for(kind, attributes)
-            return node.attach((node, outputs, outputs[-1]), *inputs)
+            return node.attach((node, outputs, every[-1]), *inputs)
     return outputs if len(outputs) > 1 else outputs[0]
 
 
@@ -98,7 +101,7 @@ def _apply_generally(kind: type[Op], given: Arrays, attributes: dict[str, Any]) 
     if not (is_dynamo_compiling() or is_jit_tracing()):
         _shapes.check(kind, op, _shapes.shapes_of(inputs), inputs)
 
-    outputs = _run(op, inputs)
+    outputs = _run(op, inputs)[: op.public_outputs]
     if rounded is not None:
         outputs = composed.rounded(TORCH, op, outputs, rounded)
     return tuple(outputs) if len(outputs) > 1 else outputs[0]

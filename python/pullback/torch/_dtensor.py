@@ -1,6 +1,6 @@
 """Runs an op on each rank's shards of DTensors."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
@@ -10,7 +10,34 @@ from pullback._autodiff.op import Op
 from pullback._autodiff.shapes import Labels, rank_of, shardable, with_unit_axes
 from pullback._types import Arrays, Extents
 from pullback.torch import _shapes
-from pullback.torch._framework import TORCH
+from pullback.torch._framework import TORCH, Torch
+
+
+class _OnShards(Torch):
+    """For an op that is decomposed."""
+
+    def forward(self, op: Op, *inputs: Any) -> Arrays:
+        return on_shards(op, inputs)
+
+    def sum(self, array: Any, axes: Sequence[int], keepdim: bool) -> Any:
+        return _replicated(super().sum(array, axes, keepdim))
+
+    def take(self, table: Any, indices: Any) -> Any:
+        mesh, placements = indices.device_mesh, indices.placements
+        partial = [Partial() if each.is_shard() else each for each in placements]
+        picked = _replicated(table).to_local(grad_placements=partial)[indices.to_local()]
+        return _assembled(picked, mesh, placements, indices.shape)
+
+
+def _replicated(value: Any) -> Any:
+    return value.redistribute(placements=[Replicate()] * value.device_mesh.ndim)
+
+
+def _assembled(shard: Any, mesh: Any, placements: Sequence[Any], shape: Extents) -> Any:
+    strides = torch.empty(shape, device="meta").stride()
+    return DTensor.from_local(
+        shard.contiguous(), mesh, placements, shape=torch.Size(shape), stride=strides
+    )
 
 
 def on_shards(op: Op, inputs: Arrays) -> Arrays:
@@ -18,6 +45,8 @@ def on_shards(op: Op, inputs: Arrays) -> Arrays:
     mesh = next(value for value in inputs if isinstance(value, DTensor)).device_mesh
     op, shapes = _shapes.canonical(op, _shapes.shapes_of(inputs), inputs)
     inputs = [_distributed(op, value, mesh) for value in map(with_unit_axes, inputs, shapes)]
+    if op.couples_rows():
+        return op.decomposed(_OnShards(), *inputs)
     output_shapes = op.output_shapes(shapes)
     of_inputs, of_outputs, unsharded = op.subscripts(rank_of(shapes))
     labels = shardable([*of_inputs, *of_outputs], [*shapes, *output_shapes], unsharded)
@@ -45,14 +74,7 @@ def on_shards(op: Op, inputs: Arrays) -> Arrays:
         return value.to_local(grad_placements=placements(labels, Partial()))
 
     def assembled(output: Any, labels: Labels, shape: Extents) -> Any:
-        strides = torch.empty(shape, device="meta").stride()
-        return DTensor.from_local(
-            output.contiguous(),
-            mesh,
-            placements(labels, None),
-            shape=torch.Size(shape),
-            stride=strides,
-        )
+        return _assembled(output, mesh, placements(labels, None), shape)
 
     outputs = TORCH.forward(op, *map(local, inputs, of_inputs))
     return list(map(assembled, outputs, of_outputs, output_shapes))

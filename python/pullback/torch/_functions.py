@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from numbers import Number
 
+import torch
 from torch import Tensor, fx
 
 from pullback._autodiff.arguments import either, shape_argument
@@ -10,11 +11,101 @@ from pullback._types import Axes, Functors
 from pullback.torch._dispatch import apply
 
 fx.wrap("apply")  # `symbolic_trace` then records each op as one call.
+fx.wrap("_machine_eps")
 
 
 def swiglu(x: Tensor, y: Tensor | None = None) -> Tensor:
     """silu(x) * y. Without y, the two are the halves of the last axis of x."""
     return apply("swiglu", (x, y), {"packed": y is None})
+
+
+def gated(
+    x: Tensor,
+    y: Tensor | None = None,
+    activation: str = "silu",
+    *,
+    interleaved: bool = False,
+    limit: float | None = None,
+    alpha: float = 1.0,
+    offset: float = 0.0,
+) -> Tensor:
+    """U(alpha a) / alpha * (b + offset), with a = min(x, limit) and b = clamp(y, -limit, limit)."""
+    attributes = {
+        "packed": y is None,
+        "activation": activation,
+        "interleaved": interleaved,
+        "limit": limit,
+        "alpha": alpha,
+        "offset": offset,
+    }
+    return apply("gated", (x, y), attributes)
+
+
+def _machine_eps(*operands: object) -> float:
+    """What `eps=None` means to PyTorch's rms_norm: that of the type it computes in."""
+    is_double = any(getattr(x, "dtype", None) == torch.float64 for x in operands)
+    return torch.finfo(torch.float64 if is_double else torch.float32).eps
+
+
+def rms_norm(
+    x: Tensor, weight: Tensor | None = None, *, eps: float | None = 1e-6, offset: float = 0.0
+) -> Tensor:
+    """x / sqrt(mean(x^2) + eps) * (weight + offset), over the last axis, in the dtype of x."""
+    eps = _machine_eps(x) if eps is None else eps
+    return apply("rms_norm", (x, weight), {"eps": eps, "offset": offset})
+
+
+def add_rms_norm(
+    x: Tensor,
+    residual: Tensor,
+    weight: Tensor | None = None,
+    *,
+    eps: float | None = 1e-6,
+    offset: float = 0.0,
+) -> tuple[Tensor, Tensor]:
+    """(rms_norm(total), total), where total is x + residual. The backward keeps only the total."""
+    eps = _machine_eps(x, residual) if eps is None else eps
+    result, total = apply("add_rms_norm", (x, residual, weight), {"eps": eps, "offset": offset})
+    return result, total
+
+
+def layer_norm(
+    x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, *, eps: float = 1e-5
+) -> Tensor:
+    """(x - mean(x)) / sqrt(variance(x) + eps) * weight + bias, over the last axis."""
+    return apply("layer_norm", (x, weight, bias), {"eps": eps})
+
+
+def rope(x: Tensor, cos: Tensor, sin: Tensor, *, interleaved: bool = False) -> Tensor:
+    """Turns the pairs of x's last axis. The tables have one entry for each pair, and broadcast."""
+    return apply("rope", (x, cos, sin), {"interleaved": interleaved})
+
+
+def cross_entropy(
+    logits: Tensor,
+    labels: Tensor,
+    *,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+    label_smoothing: float = 0.0,
+    z_loss: float = 0.0,
+    scale: float = 1.0,
+    softcap: float | None = None,
+    class_weight: Tensor | None = None,
+    weight: Tensor | None = None,
+) -> Tensor:
+    """The loss of logits (..., V) with labels (...). The classes are on the last axis."""
+    if weight is not None:
+        class_weight = either("cross_entropy", None, class_weight=class_weight, weight=weight)
+    attributes = {
+        "reduction": reduction,
+        "ignore_index": ignore_index,
+        "label_smoothing": label_smoothing,
+        "z_loss": z_loss,
+        "scale": scale,
+        "softcap": softcap,
+    }
+    return apply("cross_entropy", (logits, labels, class_weight), attributes)
 
 
 def fused_elemwise_activation(

@@ -30,11 +30,11 @@ def on_values(op: Op, inputs: Arrays, run: Callable[[Op, Arrays], Arrays]) -> Ar
             return None
 
     changed = op.output_extents(extents_by_label(of_inputs, shapes))
-    are_reduced = all(is_one(changed.get(label)) for label in rows)
+    are_reduced = op.couples_rows() or all(is_one(changed.get(label)) for label in rows)
     are_kept = of_outputs[0][:2] == rows and not any(label in unsharded for label in rows)
     if not (are_reduced or are_kept):
         return None
-    outputs = run(op, list(map(with_unit_axes, flat, shapes)))
+    outputs = run(op, list(map(with_unit_axes, flat, shapes)))[: op.public_outputs]
     if are_reduced:
         return outputs
     return [torch.nested.nested_tensor_from_jagged(x[0], model.offsets()) for x in outputs]

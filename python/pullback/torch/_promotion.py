@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pullback._autodiff.op import OPS, Op
-from pullback._autodiff.promotion import fits_16_bits, shares_dtype
+from pullback._autodiff.promotion import conformed, fits_16_bits, shares_dtype
 from pullback._types import Arrays
 from pullback.torch._framework import TORCH
 
@@ -94,11 +94,13 @@ def promoted(kind: type[Op], inputs: Arrays) -> tuple[list[Tensor | None], torch
         if needs_wide_inputs or not all(_keeps_its_digits(value, dtype) for value in values):
             dtype = torch.float32
 
-    def convert(value: Any, shares: bool) -> Tensor | None:
+    def convert(value: Any, role: str) -> Any:
         if value is not None and not isinstance(value, Tensor):
-            return torch.full((), value, dtype=dtype, device=device)
+            own = _dtype_of(value) if role == "labels" else dtype
+            return torch.full((), value, dtype=own, device=device)
         if value is not None and value.ndim == 0 and value.is_cpu and device.type != "cpu":
             value = value.to(device)
-        return TORCH.cast(value, dtype) if shares else value
+        return conformed(TORCH, value, role, dtype)
 
-    return [convert(value, shares) for value, shares in zip(inputs, sharing, strict=True)], rounded
+    roles = kind.inputs.values()
+    return [convert(value, role) for value, role in zip(inputs, roles, strict=True)], rounded

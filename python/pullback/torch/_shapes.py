@@ -11,10 +11,11 @@ from torch.fx.experimental.symbolic_shapes import (
     is_nested_int,
 )
 
-from pullback._autodiff import checks
+from pullback._autodiff import checks, dtypes
 from pullback._autodiff.op import Op
 from pullback._autodiff.shapes import Labels, ones_of, rank_of
 from pullback._types import Arrays, Extents, Flags
+from pullback.torch._framework import TORCH
 
 
 def _with_plain_ones(shape: Extents) -> Extents:
@@ -72,24 +73,20 @@ def empty_outputs(op: Op, inputs: Arrays) -> list[Tensor]:
     check_devices(op, inputs)
     op, shapes = canonical(op, shapes_of(inputs), inputs)
     of_inputs, of_outputs, _ = op.subscripts(rank_of(shapes))
-    dtype = torch.float32 if op.wide_result and inputs[0].itemsize == 2 else inputs[0].dtype
+    types = zip(
+        op.output_shapes(shapes), dtypes.of_outputs(TORCH, op, inputs[0].dtype), strict=True
+    )
     return [
-        _empty(labels, shape, torch.int64 if role == "indices" else dtype, of_inputs, inputs)
-        for labels, shape, role in zip(
-            of_outputs, op.output_shapes(shapes), op.outputs.values(), strict=True
-        )
+        _empty(labels, shape, dtype, of_inputs, inputs)
+        for labels, (shape, dtype) in zip(of_outputs, types, strict=True)
     ]
 
 
 def empty_gradients(op: Op, saved: Arrays, grads: Arrays, needs: Flags) -> list[Tensor | None]:
     of_values, of_gradients, _ = op.backward_subscripts(saved, grads)
     models = [*saved[:-1], None, *grads]
-    dtype = next(model for model in models if model is not None).dtype
+    shapes, types = op.input_shapes(saved, grads), dtypes.of_gradients(TORCH, op, saved, grads)
     return [
-        _empty(labels, _with_plain_ones(shape), dtype if x is None else x.dtype, of_values, models)
-        if needed
-        else None
-        for labels, shape, x, needed in zip(
-            of_gradients, op.input_shapes(saved, grads), saved, needs, strict=False
-        )
+        _empty(labels, _with_plain_ones(shape), dtype, of_values, models) if needed else None
+        for labels, shape, dtype, needed in zip(of_gradients, shapes, types, needs, strict=False)
     ]
