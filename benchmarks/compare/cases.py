@@ -4,10 +4,13 @@ import json
 import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import ml_dtypes
 import numpy as np
+
+if TYPE_CHECKING:
+    from .jobs import Job
 
 Shape = tuple[int, ...]
 
@@ -108,9 +111,33 @@ class Case:
         return replace(self, shapes=tuple(shapes))
 
 
-def load_cases(file: str, sizes: tuple[str, ...] = ("small", "large")) -> list[Case]:
+@dataclass(frozen=True)
+class TrainingCase(Case):
+    """Its shapes are the activations'. Its `Job` knows the other operands, and the rest."""
+
+    long_axis: int = 0  # The one that `lengthened` multiplies.
+
+    @property
+    def job(self) -> "Job":
+        from .jobs import JOBS  # It imports PyTorch, which the driver does without.
+
+        return JOBS[self.op](self)
+
+    @property
+    def bytes_moved(self) -> int:
+        return self.job.bytes_moved()
+
+    def lengthened(self, factor: int) -> Self:
+        shapes = np.array(self.shapes)
+        shapes[:, self.long_axis] *= factor
+        return replace(self, shapes=tuple(map(tuple, shapes.tolist())))
+
+
+def load_cases(
+    file: str, sizes: tuple[str, ...] = ("small", "large"), kind: type[Case] = Case
+) -> list[Any]:
     return [
-        Case(
+        kind(
             entry["name"],
             size,
             dtype,

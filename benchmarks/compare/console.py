@@ -17,9 +17,8 @@ def heading(results: Results) -> str:
 def _cell(cell: dict[str, Any]) -> str:
     if "left out" in cell:
         return str(cell["left out"])
-    if "MiB" in cell:
-        return f"{cell['MiB']:.1f} MiB"
-    return f"{cell['ms']:.4g} ms" + ("" if cell["spread"] is None else f" ±{cell['spread']:.0%}")
+    formats = {"ms": "{:.4g} ms", "spread": "±{:.0%}", "MiB": "{:.1f} MiB"}
+    return " ".join(text.format(cell[k]) for k, text in formats.items() if cell.get(k) is not None)
 
 
 def _ratios(times: float | None, share: float | None) -> str:

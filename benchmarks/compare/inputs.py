@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .cases import Case, Shape
+from .cases import Case, Shape, TrainingCase
 
 Array = NDArray[Any]
 
 # Drawing every value would take longer than the timing, so each input repeats a table. The
 # lengths are primes, which no row lines up with.
-_TABLE_LENGTHS = (1_000_003, 999_983, 1_000_033)
+_TABLE_LENGTHS = (1_000_003, 999_983, 1_000_033, 999_979, 1_000_037)
 _GRAD = 2
 
 
@@ -41,3 +41,21 @@ def operands(case: Case) -> list[Array]:
 
 def result_gradient(case: Case) -> Array:
     return _draw(case, _GRAD, case.result_shape, case.result_order)
+
+
+def labels(rows: int, classes: int) -> Array:
+    return np.random.default_rng(0).integers(classes, size=rows)
+
+
+def trained_and_gradients(case: TrainingCase) -> tuple[list[Array], list[Array]]:
+    """A job's trained operands, and a gradient for each result. All of x's shape lie as x does."""
+    trained, results = case.job.trained(), case.job.results()
+
+    def draw(stream: int, shape: Shape) -> Array:
+        if not shape:
+            return np.ones((), np.promote_types(case.element, np.float32))  # That of a loss.
+        order = case.order(0) if shape == case.shapes[0] else tuple(range(len(shape)))
+        return _draw(case, stream, shape, order)
+
+    arrays = [draw(*pair) for pair in enumerate(trained + results)]
+    return arrays[: len(trained)], arrays[len(trained) :]

@@ -38,7 +38,7 @@ def environment(heap: str) -> dict[str, str]:
         "JAX_COMPILATION_CACHE_DIR": str(BUILD / "jax"),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "TORCHINDUCTOR_CACHE_DIR": str(BUILD / "inductor"),
-    }
+    } | ({"MKL_DISABLE_FAST_MM": "1"} if heap == "tight" else {})  # MKL would keep its buffers.
 
 
 def busy_seconds() -> float:

@@ -7,10 +7,10 @@ from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass, replace
 
 from . import checks, stage
-from .cases import Case, load_cases
+from .cases import Case, TrainingCase, load_cases
 from .results import Row
 from .timing import Entrant, race
-from .workers import COPY, OURS, PEERS, REFERENCE, Worker
+from .workers import COPY, HEAD, HEAD_MEMORY, OURS, PEERS, REFERENCE, Worker
 
 Workers = dict[str, Worker]
 
@@ -22,6 +22,12 @@ TINY_SHAPES = {
     "tril": ((4, 16),),
 }
 CLOUDS = (1024, 4096, 8192, 16384, 32768)
+HEAD_SHAPES = ((2048, 576), (49152, 576))
+HEADS: dict[str, dict[str, float]] = {
+    "trained": {},
+    "frozen": {"frozen": True},
+    "trained, half ignored": {"ignored": 0.5},
+}
 
 
 @dataclass(frozen=True)
@@ -137,8 +143,8 @@ def extreme_values(workers: Workers, case: Case, rounds: int) -> Row:
     return {key: entrant.summary() for key, entrant in entrants.items()}
 
 
-def pairs_of_points(workers: Workers, case: Case, rounds: int) -> Row:
-    (worker,) = workers.values()
+def _race_in_one_process(worker: Worker, case: Case, rounds: int) -> Row:
+    """The rivals must agree with pullback, which is the first."""
     ours, *others = worker.enter(case)
     probes = worker.ask(stage.probes, ours)
     for name in others:
@@ -150,12 +156,51 @@ def pairs_of_points(workers: Workers, case: Case, rounds: int) -> Row:
     return {entrant.name: entrant.summary() for entrant in entrants}
 
 
+def pairs_of_points(workers: Workers, case: Case, rounds: int) -> Row:
+    return _race_in_one_process(workers["pairwise"], case, rounds)
+
+
+def head_and_loss(workers: Workers, case: Case, rounds: int) -> Row:
+    """The memory is what a step needs above the gradients that it returns."""
+    row = _race_in_one_process(workers[HEAD], case, rounds)
+    trained = case.shapes[:1] if case.attrs.get("frozen") else case.shapes
+    gradients = sum(map(math.prod, trained)) * case.element.itemsize / 2**20
+    worker = workers[HEAD_MEMORY]
+    for name in worker.enter(case):
+        worker.ask(stage.warm_up, name)
+        row[name]["MiB"] = round(_mebibytes(worker, name) - gradients, 1)
+    return row
+
+
 def _workloads(*sizes: str) -> list[Case]:
     return load_cases("workloads.json", sizes)
 
 
 def _large_float32() -> list[Case]:
     return [case for case in _workloads("large") if case.dtype == "float32"]
+
+
+def _training(*sizes: str) -> list[TrainingCase]:
+    return load_cases("training.json", sizes, TrainingCase)
+
+
+def _tenfold_cases() -> list[Case]:
+    """Each op of a training step has its first workload, with more rows and with longer ones."""
+    firsts: dict[str, TrainingCase] = {}
+    for case in _training("large"):
+        firsts.setdefault(case.op, case)
+    return _large_float32() + [
+        replace(case, workload=f"{case.workload}, {words}", long_axis=axis)
+        for case in firsts.values()
+        for words, axis in (("more rows", 0), ("longer rows", -1))
+    ]
+
+
+def _head_cases() -> list[Case]:
+    return [
+        Case(name, "large", "float32", "linear_cross_entropy", HEAD_SHAPES, attrs)
+        for name, attrs in HEADS.items()
+    ]
 
 
 def _tiny_cases() -> list[Case]:
@@ -187,6 +232,15 @@ SUITES = {
     "other-shapes": Suite(
         "awkward shapes and layouts", lambda: load_cases("other_shapes.json"), against_peers
     ),
+    "training": Suite(
+        "the ops of a training step",
+        lambda: _training("small", "large"),
+        against_peers,
+        (OURS, REFERENCE, "PyTorch", "torch.compile", COPY),
+    ),
+    "head": Suite(
+        "linear_cross_entropy's time and memory", _head_cases, head_and_loss, (HEAD, HEAD_MEMORY)
+    ),
     "tiny": Suite("4 x 16 inputs", _tiny_cases, tiny_calls, (OURS, REFERENCE, "PyTorch")),
     "pairwise": Suite(
         "cdist and nearest beside KeOps and SciPy", _pairwise_cases, pairs_of_points, ("pairwise",)
@@ -194,9 +248,9 @@ SUITES = {
     "memory": Suite(
         "peak memory", _large_float32, peak_memory, (OURS, REFERENCE, *PEERS), heap="tight"
     ),
-    "tenfold-time": Suite("ten times the large size", _large_float32, time_at_tenfold, (OURS,)),
+    "tenfold-time": Suite("ten times the large size", _tenfold_cases, time_at_tenfold, (OURS,)),
     "tenfold-memory": Suite(
-        "the same, in memory", _large_float32, memory_at_tenfold, (OURS,), heap="tight"
+        "the same, in memory", _tenfold_cases, memory_at_tenfold, (OURS,), heap="tight"
     ),
     "values": Suite(
         "subnormal and saturated inputs",

@@ -13,6 +13,7 @@ RACES = {
     "workloads": "main workloads, warm heap",
     "default-heap": "main workloads, default heap",
     "other-shapes": "other shapes, warm heap",
+    "training": "a training step's ops, warm heap",
 }
 
 
@@ -60,7 +61,7 @@ def setup(suites: Suites) -> str:
 
 
 def headline(suites: Suites) -> str:
-    main, default, other = (suites[name] for name in RACES)
+    main, default, other = suites["workloads"], suites["default-heap"], suites["other-shapes"]
     gains = _by_gain(main)
     return textwrap.fill(
         f"Beside the fastest of PyTorch, torch.compile, JAX and Paddle in each of {len(gains)} "
@@ -93,7 +94,7 @@ def least_gain(suites: Suites) -> str:
         return [_label(name), _cell(row, OURS), peer, _cell(row, peer), *_ratios(row)]
 
     header = ["timing", "pullback, ms", "fastest peer", "its ms", "times as fast", "share of copy"]
-    lists = ("workloads", "other-shapes")
+    lists = ("workloads", "other-shapes", "training")
     return _table(header, [cells(s, name) for s in lists for _, name in _by_gain(suites[s])[:5]])
 
 
@@ -102,7 +103,7 @@ def _ratios(row: Row) -> list[str]:
 
 
 def timings(suite: str, suites: Suites) -> str:
-    rivals = (OURS, *PEERS, COPY)
+    rivals = [r for r in (OURS, *PEERS, COPY) if r in suites[suite].setup["versions"]]
     return _table(
         ["timing, ms", *rivals, "times as fast", "share of copy"],
         (
@@ -141,6 +142,32 @@ def pairwise(suites: Suites) -> str:
 
 def _workload(name: str) -> str:
     return _label(name.split("/")[0])
+
+
+def training(suites: Suites) -> str:
+    """A line for each workload, of its gains and its shares of the copy."""
+    groups = [(size, dtype) for size in ("small", "large") for dtype in ("float32", "bfloat16")]
+    rows = suites["training"].rows
+
+    def cells(workload: str) -> list[str]:
+        found = (rows.get("/".join((workload, *group))) for group in groups)
+        return [workload, *(" / ".join(_ratios(row)) if row else "" for row in found)]
+
+    workloads = dict.fromkeys(name.split("/")[0] for name in rows)
+    return _table(["workload", *map(" ".join, groups)], map(cells, workloads))
+
+
+def head(suites: Suites) -> str:
+    def cells(name: str, row: Row, rival: str) -> list[str]:
+        cell, plain = row[rival], row["plain form"]
+        time = [_cell(row, rival), _ratio(cell["ms"] / plain["ms"])]
+        memory = [_figure(cell["MiB"]), _ratio(cell["MiB"] / plain["MiB"])]
+        return [_workload(name), rival, *time, *memory]
+
+    return _table(
+        ["weight", "form", "ms", "over the plain form's", "MiB", "over the plain form's"],
+        (cells(name, row, rival) for name, row in suites["head"].rows.items() for rival in row),
+    )
 
 
 def memory(suites: Suites) -> str:
@@ -186,6 +213,8 @@ SECTIONS: dict[str, Callable[[Suites], str]] = {
     "headline": headline,
     "means": means,
     "least-gain": least_gain,
+    "training-gains": training,
+    "head": head,
     "tiny": tiny,
     "pairwise": pairwise,
     "memory": memory,

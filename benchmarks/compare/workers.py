@@ -15,6 +15,7 @@ from .machine import busy_seconds, environment
 T = TypeVar("T")
 
 OURS, COPY, REFERENCE = "pullback", "copy", "reference"
+HEAD, HEAD_MEMORY = "head", "head's memory"
 PEERS = ("PyTorch", "torch.compile", "JAX", "Paddle")
 _MODULES = {
     OURS: "ours",
@@ -25,7 +26,10 @@ _MODULES = {
     COPY: "yardstick",
     REFERENCE: "reference",
     "pairwise": "pairwise",
+    HEAD: "head",
+    HEAD_MEMORY: "head",
 }
+_OWN_HEAPS = {REFERENCE: "warm", HEAD_MEMORY: "tight"}
 
 
 class Worker:
@@ -51,7 +55,7 @@ def strangers_seconds(ours: Iterable[Worker]) -> float:
 @contextmanager
 def workers(contenders: Iterable[str], heap: str) -> Iterator[dict[str, Worker]]:
     with ExitStack() as stack:
-        started = {name: Worker(name, "warm" if name == REFERENCE else heap) for name in contenders}
+        started = {name: Worker(name, _OWN_HEAPS.get(name, heap)) for name in contenders}
         for worker in started.values():
             stack.enter_context(worker.process)
         for worker in started.values():

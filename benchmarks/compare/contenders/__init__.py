@@ -16,7 +16,7 @@ def _as_arrays(outputs: Sequence[Any]) -> list[Array]:
 
 @dataclass
 class Rival:
-    step: Callable[[], Sequence[Any]]  # Gives the result, then each input's gradient.
+    step: Callable[[], Sequence[Any]]  # Gives the results, then each input's gradient.
     read: Callable[[Sequence[Any]], list[Array]] = _as_arrays
     remark: Callable[[], str] = str  # What a reader should know, once the step has run.
     release: Callable[[], object] = tuple  # Frees the memory that is kept between steps.

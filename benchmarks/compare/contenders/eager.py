@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..cases import Case
+from ..cases import Case, TrainingCase
 from . import Rival, formulas
-from .tensors import Forward, torch_rivals
+from .tensors import Forward, job_rivals, torch_rivals
 
 VERSION = torch.__version__
 
@@ -72,4 +72,6 @@ def spellings(case: Case) -> dict[str, Forward]:
 
 
 def rivals(case: Case) -> dict[str, Rival]:
+    if isinstance(case, TrainingCase):
+        return job_rivals(case, case.job.spellings)
     return torch_rivals(case, spellings(case))

@@ -5,9 +5,9 @@ from functools import partial
 import pullback
 import pullback.torch
 
-from ..cases import Case
+from ..cases import Case, TrainingCase
 from . import Rival
-from .tensors import Forward, torch_rivals
+from .tensors import Forward, job_rivals, torch_rivals
 
 VERSION = f"{pullback.__version__} ({pullback.instruction_set()})"
 
@@ -23,6 +23,10 @@ def forward_of(case: Case) -> Forward:
 
 
 def rivals(case: Case) -> dict[str, Rival]:
-    found = torch_rivals(case, {"pullback": forward_of(case)})
+    if isinstance(case, TrainingCase):
+        op = getattr(pullback.torch, case.op)
+        found = job_rivals(case, lambda *fixed: {"pullback": case.job.ours(op, *fixed)})
+    else:
+        found = torch_rivals(case, {"pullback": forward_of(case)})
     found["pullback"].release = pullback.release_cached_memory
     return found

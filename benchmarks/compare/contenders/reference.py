@@ -2,13 +2,19 @@
 
 import torch
 
-from ..cases import Case
+from ..cases import Case, TrainingCase
 from . import Rival
 from .eager import spellings
-from .tensors import torch_rivals
+from .tensors import Forward, job_rivals, torch_rivals
 
 VERSION = torch.__version__
 
 
+def _first(forwards: dict[str, Forward]) -> dict[str, Forward]:
+    return {"float64": next(iter(forwards.values()))}
+
+
 def rivals(case: Case) -> dict[str, Rival]:
-    return torch_rivals(case, {"float64": next(iter(spellings(case).values()))}, torch.float64)
+    if isinstance(case, TrainingCase):
+        return job_rivals(case, lambda *fixed: _first(case.job.spellings(*fixed)), torch.float64)
+    return torch_rivals(case, _first(spellings(case)), torch.float64)

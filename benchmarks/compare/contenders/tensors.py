@@ -7,17 +7,19 @@ import torch
 from torch import Tensor
 
 from .. import inputs
-from ..cases import Case
+from ..cases import Case, TrainingCase
 from ..inputs import Array
 from . import Rival
 
 Forward = Callable[..., Tensor]
 
 
-def _to_tensor(array: Array, dtype: torch.dtype | None) -> Tensor:
+def to_tensor(array: Array, dtype: torch.dtype | None = None) -> Tensor:
+    """`dtype` is for floats: labels keep theirs."""
     bits = torch.from_numpy(array.view(f"i{array.itemsize}"))
     values = bits.view(getattr(torch, array.dtype.name))
-    return values.to(dtype or values.dtype, copy=True)  # In PyTorch's own, aligned memory.
+    dtype = dtype if dtype and values.is_floating_point() else values.dtype
+    return values.to(dtype, copy=True)  # In PyTorch's own, aligned memory.
 
 
 def to_arrays(tensors: Sequence[Tensor]) -> list[Array]:
@@ -29,10 +31,11 @@ def to_arrays(tensors: Sequence[Tensor]) -> list[Array]:
     ]
 
 
-def with_backward(forward: Forward, leaves: Sequence[Tensor], grad: Tensor | None = None) -> Rival:
+def with_backward(forward: Forward, leaves: Sequence[Tensor], *grads: Tensor) -> Rival:
     def step() -> Sequence[Tensor]:
         result = forward(*leaves)
-        return result, *torch.autograd.grad(result, leaves, grad)
+        results = result if isinstance(result, tuple) else (result,)
+        return *results, *torch.autograd.grad(results, leaves, grads or None)
 
     return Rival(step, to_arrays)
 
@@ -40,14 +43,25 @@ def with_backward(forward: Forward, leaves: Sequence[Tensor], grad: Tensor | Non
 def torch_rivals(
     case: Case, spellings: dict[str, Forward], dtype: torch.dtype | None = None
 ) -> dict[str, Rival]:
-    leaves = [
-        _to_tensor(a, dtype).requires_grad_(case.uses_autograd) for a in inputs.operands(case)
-    ]
+    leaves = [to_tensor(a, dtype).requires_grad_(case.uses_autograd) for a in inputs.operands(case)]
     if not case.uses_autograd:
 
         def alone(forward: Forward) -> Rival:
             return Rival(lambda: (forward(*leaves),), to_arrays)
 
         return {name: alone(forward) for name, forward in spellings.items()}
-    grad = _to_tensor(inputs.result_gradient(case), dtype)
+    grad = to_tensor(inputs.result_gradient(case), dtype)
     return {name: with_backward(forward, leaves, grad) for name, forward in spellings.items()}
+
+
+def job_rivals(
+    case: TrainingCase,
+    spellings: Callable[..., dict[str, Forward]],
+    dtype: torch.dtype | None = None,
+) -> dict[str, Rival]:
+    """`spellings` is given the job's constants."""
+    trained, gradients = inputs.trained_and_gradients(case)
+    leaves = [to_tensor(a, dtype).requires_grad_() for a in trained]
+    grads = [to_tensor(a, dtype) for a in gradients]
+    forwards = spellings(*(to_tensor(a, dtype) for a in case.job.constants()))
+    return {name: with_backward(forward, leaves, *grads) for name, forward in forwards.items()}

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from benchmarks.compare import checks, inputs, results
-from benchmarks.compare.cases import load_cases
+from benchmarks.compare import checks, inputs, results, suites
+from benchmarks.compare.cases import TrainingCase, load_cases
 from benchmarks.compare.contenders import eager, ours, reference
 
 CASES = {
@@ -13,6 +13,7 @@ CASES = {
     for file in ("workloads.json", "other_shapes.json")
     for case in load_cases(file, ("small",))
 }
+JOBS = {case.workload: case for case in load_cases("training.json", kind=TrainingCase)}
 
 
 def shrunk(case):
@@ -46,6 +47,42 @@ def test_every_spelling_computes_the_same_job(workload):
 )
 def test_bytes_moved(workload, elements):
     assert replace(CASES[workload], dtype="float32").bytes_moved == 4 * elements
+
+
+@pytest.mark.parametrize("workload", JOBS)
+def test_every_spelling_of_a_training_op_computes_the_same_job(workload):
+    shapes = tuple((*(min(n, 3) for n in shape[:-1]), 10) for shape in JOBS[workload].shapes)
+    case = replace(JOBS[workload], shapes=shapes, dtype="float32", magnitude=4)  # Past the limits.
+    expected = outputs_of(reference.rivals(case)["float64"])
+    assert [output.shape for output in expected] == case.job.results() + case.job.trained()
+    peers = eager.rivals(case)
+    assert set(case.job.compiled) <= set(peers)
+    for rival in (ours.rivals(case) | peers).values():
+        for actual, wanted in zip(outputs_of(rival), expected, strict=True):
+            np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("workload", "count"),
+    [
+        ("rms_norm, 576", 2 * (5 * 32768 * 576 + 3 * 576)),
+        ("add_rms_norm, 4096", 2 * (8 * 4096 * 4096 + 3 * 4096)),
+        ("layer_norm, 768", 2 * (5 * 20480 * 768 + 5 * 768)),
+        ("gated, gelu_tanh", 2 * 8 * 2048 * 6912),
+        ("gated, gpt-oss", 2 * 8 * 6144 * 2880),
+        ("rope, 32 of 80 turned", 2 * (4 * 3 * 32 * 2048 * 80 + 4 * 2048 * 16)),
+        ("cross_entropy, 32000", 2 * 3 * 512 * 32000 + 2 * 8 * 512),
+    ],
+)
+def test_bytes_moved_by_a_large_training_op_in_bfloat16(workload, count):
+    assert JOBS[workload].bytes_moved == count
+
+
+def test_the_tenfold_suite_has_more_rows_and_longer_rows():
+    cases = {case.workload: case for case in suites.SUITES["tenfold-time"].cases()}
+    more, longer = (cases[f"rms_norm, 4096, {way} rows"] for way in ("more", "longer"))
+    assert more.lengthened(10).job.trained() == [(40960, 4096), (4096,)]
+    assert longer.lengthened(10).job.trained() == [(4096, 40960), (40960,)]
 
 
 def test_an_operand_has_the_order_that_its_workload_gives():
