@@ -5,7 +5,7 @@
 
 namespace pullback::gpu {
 
-/// The most threads in a block.
+/// The most threads in a block, unless it shares one long row.
 inline constexpr int kThreads = 256;
 
 /// Tests lower these, to reach with small tensors what otherwise takes huge ones.

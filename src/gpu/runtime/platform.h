@@ -85,15 +85,16 @@ cudaError_t launch_kernel(void (*kernel)(Args), unsigned blocks, unsigned thread
 #define PULLBACK_UNROLLED _Pragma("unroll")
 #define PULLBACK_ROLLED _Pragma("unroll 1")
 
-// A kernel is compiled to use so few registers that `resident` blocks share a multiprocessor.
-// Its one argument stays in constant memory, even where its address is taken.
+// A kernel is compiled to use so few registers that `resident` blocks of `threads` share a
+// multiprocessor. Its one argument stays in constant memory, even where its address is taken.
 #if defined(__HIP__)
-#define PULLBACK_KERNEL(resident) __global__ __launch_bounds__(kThreads)
+#define PULLBACK_KERNEL_OF(threads, resident) __global__ __launch_bounds__(threads)
 #define PULLBACK_ARGUMENT const
 #else
-#define PULLBACK_KERNEL(resident) __global__ __launch_bounds__(kThreads, resident)
+#define PULLBACK_KERNEL_OF(threads, resident) __global__ __launch_bounds__(threads, resident)
 #define PULLBACK_ARGUMENT const __grid_constant__
 #endif
+#define PULLBACK_KERNEL(resident) PULLBACK_KERNEL_OF(kThreads, resident)
 
 namespace pullback::gpu {
 
@@ -102,6 +103,29 @@ PULLBACK_DEVICE int block_size() { return static_cast<int>(blockDim.x); }
 PULLBACK_DEVICE std::uint32_t block_index() { return blockIdx.x; }
 PULLBACK_DEVICE std::uint32_t grid_size() { return gridDim.x; }
 PULLBACK_DEVICE void barrier() { __syncthreads(); }
+
+// These two join an aligned run of `lanes` threads, a power of two up to 32, which lies in one warp
+// of either size. The rest of the warp may be anywhere else.
+#if defined(__HIP__)
+template <class T>
+PULLBACK_DEVICE T shuffle_xor(T value, int distance, int /*lanes*/) {
+  return __shfl_xor(value, distance);
+}
+PULLBACK_DEVICE void sync_lanes(int /*lanes*/) {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+  __builtin_amdgcn_wave_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
+#else
+PULLBACK_DEVICE unsigned lane_mask(int lanes) {
+  return ~0U >> (32 - lanes) << (threadIdx.x & (32 - lanes));
+}
+template <class T>
+PULLBACK_DEVICE T shuffle_xor(T value, int distance, int lanes) {
+  return __shfl_xor_sync(lane_mask(lanes), value, distance);
+}
+PULLBACK_DEVICE void sync_lanes(int lanes) { __syncwarp(lane_mask(lanes)); }
+#endif
 
 /// The block's one T, uninitialised.
 template <class T>

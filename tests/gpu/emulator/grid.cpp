@@ -1,10 +1,12 @@
 #include "emulator/grid.h"
 
 #include <algorithm>
+#include <bit>
 #include <boost/context/fiber.hpp>
 #include <boost/context/protected_fixedsize_stack.hpp>
 #include <cstdlib>
 #include <iostream>
+#include <span>
 #include <vector>
 
 namespace pullback::emulator {
@@ -14,10 +16,21 @@ using boost::context::fiber;
 
 constexpr int kExited = -1;
 
+struct Stop {
+  int line = kExited;
+  int lanes = 0;  ///< That a shuffle joins. A barrier has none.
+  int distance = 0;
+
+  bool operator==(const Stop&) const = default;
+};
+
 struct Thread {
   fiber own;
   fiber scheduler;
-  int waits_at = kExited;
+  Stop stop;
+  bool may_run = false;
+  double sent = 0;
+  double received = 0;
 };
 
 struct SharedBlock {
@@ -42,14 +55,14 @@ std::vector<Thread>& threads() {
   return all;
 }
 
-void pause(int at) {
+void pause(Stop stop) {
   Thread& thread = threads()[grid.thread];
-  thread.waits_at = at;
+  thread.stop = stop;
+  thread.may_run = false;
   thread.scheduler = std::move(thread.scheduler).resume();
 }
 
-/// Returns where the thread stopped.
-int resume(int index) {
+void resume(int index) {
   constexpr std::size_t kStackBytes = 256 << 10;
   Thread& thread = threads()[index];
   if (!thread.own) {
@@ -58,29 +71,56 @@ int resume(int index) {
                          thread.scheduler = std::move(scheduler);
                          while (true) {
                            (*grid.kernel)();
-                           pause(kExited);
+                           pause({});
                          }
                        });
   }
   grid.thread = index;
   thread.own = std::move(thread.own).resume();
-  return thread.waits_at;
+}
+
+/// Completes the shuffles that the threads of a warp wait at. False if there are none.
+bool exchange(std::span<Thread> warp) {
+  bool any = false;
+  for (std::size_t lane = 0; lane < warp.size(); ++lane) {
+    Thread& thread = warp[lane];
+    if (thread.stop.lanes == 0) continue;
+    const std::size_t first = lane & -thread.stop.lanes;
+    const std::size_t next = first + (lane + 1) % thread.stop.lanes;
+    if (first + thread.stop.lanes > warp.size() || warp[next].stop != thread.stop) {
+      fault("the lanes of a warp did not meet at one shuffle");
+    }
+    thread.received = warp[lane ^ thread.stop.distance].sent;
+    thread.may_run = any = true;
+  }
+  return any;
+}
+
+/// Takes the threads of a warp through their shuffles, to a barrier or their exit.
+void run_warp(int first, int size) {
+  const std::span warp = std::span(threads()).subspan(first, size);
+  for (Thread& thread : warp) thread.may_run = true;
+  do {
+    for (int turn = 0; turn < size; ++turn) {
+      const int lane = schedule().reversed ? size - 1 - turn : turn;
+      if (warp[lane].may_run) resume(first + lane);
+    }
+  } while (exchange(warp));
 }
 
 /// Takes every thread to its next barrier. False if they have exited instead.
 bool run_phase() {
   const auto [warp_size, reversed] = schedule();
   const int warps = (grid.threads + warp_size - 1) / warp_size;
-  int all_at = 0;
   for (int turn = 0; turn < warps; ++turn) {
     const int first = (reversed ? warps - 1 - turn : turn) * warp_size;
-    for (int index = first; index < std::min(first + warp_size, grid.threads); ++index) {
-      const int at = resume(index);
-      if (all_at != 0 && at != all_at) fault("the threads of a block did not meet at one barrier");
-      all_at = at;
-    }
+    run_warp(first, std::min(warp_size, grid.threads - first));
   }
-  return all_at != kExited;
+  const Stop stop = threads().front().stop;
+  for (const Thread& thread : std::span(threads()).first(grid.threads)) {
+    if (thread.stop != stop) fault("the threads of a block did not meet at one barrier");
+  }
+  return stop.line != kExited;
 }
 
 }  // namespace
@@ -105,7 +145,19 @@ int block_size() { return grid.threads; }
 std::uint32_t block_index() { return grid.block; }
 std::uint32_t grid_size() { return grid.blocks; }
 
-void barrier(int line) { pause(line); }
+void barrier(int line) { pause({line}); }
+
+double shuffle_xor(double value, int distance, int lanes, int line) {
+  if (!std::has_single_bit(unsigned(lanes)) || lanes > 32 || distance < 0 || distance >= lanes) {
+    fault("a shuffle reaches outside its lanes, or those outside a warp of 32");
+  }
+  Thread& thread = threads()[grid.thread];
+  thread.sent = value;
+  pause({line, lanes, distance});
+  return thread.received;
+}
+
+void sync_lanes(int lanes, int line) { shuffle_xor(0, 0, lanes, line); }
 
 void* shared_memory(const void* identity, std::size_t bytes) {
   for (SharedBlock& block : grid.shared) {

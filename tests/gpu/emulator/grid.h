@@ -5,12 +5,13 @@
 #include <functional>
 
 // Runs a grid on one host thread. Each thread of a block is a fiber that runs until its next
-// barrier, so whatever a missing barrier would allow does happen in one of the two orders.
+// barrier or shuffle, so whatever a missing barrier would allow does happen in one of the two
+// orders.
 namespace pullback::emulator {
 
 struct Schedule {
   int warp_size = 32;
-  bool reversed = false;  ///< The last block runs first, and the last warp of each block.
+  bool reversed = false;  ///< The last block runs first, and the last thread of each block.
 };
 Schedule& schedule();
 
@@ -23,6 +24,10 @@ std::uint32_t grid_size();
 
 /// Aborts unless all threads of the block wait at this line.
 void barrier(int line = __builtin_LINE());
+
+/// Both abort unless an aligned run of `lanes` threads waits at this line with the same arguments.
+double shuffle_xor(double value, int distance, int lanes, int line);
+void sync_lanes(int lanes, int line = __builtin_LINE());
 
 /// A block of the heap, so that ASan guards it. Each block of threads finds it full of NaN.
 void* shared_memory(const void* identity, std::size_t bytes);

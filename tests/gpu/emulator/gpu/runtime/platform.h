@@ -15,6 +15,7 @@
 #define PULLBACK_OUT_OF_LINE
 #define PULLBACK_UNROLLED
 #define PULLBACK_ROLLED
+#define PULLBACK_KERNEL_OF(threads, resident)
 #define PULLBACK_KERNEL(resident)
 #define PULLBACK_ARGUMENT const
 
@@ -32,7 +33,13 @@ using emulator::block_index;
 using emulator::block_size;
 using emulator::driver_symbol;
 using emulator::grid_size;
+using emulator::sync_lanes;
 using emulator::thread_index;
+
+template <class T>
+T shuffle_xor(T value, int distance, int lanes, int line = __builtin_LINE()) {
+  return static_cast<T>(emulator::shuffle_xor(value, distance, lanes, line));
+}
 
 template <class T>
 T& shared() {
