@@ -29,6 +29,10 @@
 //
 // A row's reductions all come before its `each`, and `each` loads before it stores, so an output
 // may be an input. Nothing but the row's own values may steer `run`: a back end may start it over.
+//
+// A formula that is one `each` and nothing else sets `kIsMap`, so that its rows may be cut
+// anywhere. One with column sums says in `kColumnSums` how many it adds to: a GPU keeps them in
+// registers.
 namespace pullback::math {
 
 inline constexpr int kRowRoundings = 20;

@@ -8,6 +8,7 @@ namespace pullback::math {
 
 template <class U>
 struct InterleavedGated {
+  static constexpr bool kIsMap = true;
   using Operands = Roles<RowRole::InputPairs, RowRole::Output>;
   template <class W>
   using Attributes = GatedAttributes<W>;
@@ -22,6 +23,7 @@ struct InterleavedGated {
 
 template <class U>
 struct InterleavedGatedGrad {
+  static constexpr bool kIsMap = true;
   using Operands = Roles<RowRole::InputPairs, RowRole::Input, RowRole::OutputPairs>;
   template <class W>
   using Attributes = GatedAttributes<W>;

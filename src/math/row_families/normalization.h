@@ -56,6 +56,7 @@ template <bool kCentered, bool kAdds>
 struct NormalizationGrad : Normalization {
   using Operands = Roles<RowRole::Input, RowRole::Weight, RowRole::Input, RowRole::Input,
                          RowRole::Output, RowRole::ColumnSum, RowRole::ColumnSum>;
+  static constexpr int kColumnSums = kCentered ? 2 : 1;
 
   template <class Row>
   static PULLBACK_ROW void run(Row& row, const auto& c, auto x, auto weight, auto g, auto g_total,

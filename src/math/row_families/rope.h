@@ -6,6 +6,8 @@
 namespace pullback::math {
 
 struct Rotation {
+  static constexpr bool kIsMap = true;
+
   template <class W>
   struct Attributes {
     W direction;  ///< 1, or -1 for the backward.
