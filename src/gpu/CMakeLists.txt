@@ -9,7 +9,15 @@ namespace pullback::gpu {
 template const FormulaKernels& family_kernels<math::families::@family@>(int);
 }
 ]])
-list(PREPEND kernels ${family_sources})
+pullback_family_sources(row_family_sources row_families cu [[
+#include "gpu/rows/kernel.h"
+#include "math/row_families/@family@.h"
+
+namespace pullback::gpu {
+template const RowKernels& row_family_kernels<math::row_families::@family@>(int);
+}
+]])
+list(PREPEND kernels ${family_sources} ${row_family_sources})
 set(PULLBACK_GPU_SOURCES ${kernels} ${host} PARENT_SCOPE)
 
 if(PULLBACK_HIP)

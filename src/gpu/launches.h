@@ -10,6 +10,7 @@ std::size_t scratch_for(const Sweep& sweep);
 std::size_t scratch_for(const NearestGrad& job);
 
 void enqueue(const Sweep& sweep, Stream stream, std::byte* scratch);
+void enqueue(const Rows& launch, Stream stream);
 void enqueue(const Move& move, Stream stream);
 void enqueue(const Distances& job, Stream stream);
 void enqueue(const DistancesGrad& job, Stream stream);

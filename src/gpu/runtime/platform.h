@@ -145,6 +145,16 @@ PULLBACK_DEVICE std::uint32_t opaque(std::uint32_t value) {
   return value;
 }
 
+/// Makes the optimiser keep an address in global memory, and not work it out again at each use.
+template <class T>
+PULLBACK_DEVICE T* settled(T* address) {
+#if !defined(__HIP__)
+  asm("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+#endif
+  return address;
+}
+
 // A NaN in `a` stays. Since sm_80 each is one instruction.
 __host__ __device__ inline float nan_propagating_max(float a, float low) {
 #if __CUDA_ARCH__ >= 800

@@ -48,6 +48,10 @@ T& shared() {
 }
 
 inline std::uint32_t opaque(std::uint32_t value) { return value; }
+template <class T>
+T* settled(T* address) {
+  return address;
+}
 
 inline float nan_propagating_max(float a, float low) { return a < low ? low : a; }
 inline float nan_propagating_min(float a, float high) { return high < a ? high : a; }

@@ -1,0 +1,218 @@
+#pragma once
+
+#include "gpu/rows/elements.h"
+#include "gpu/tiles/pack.h"
+
+namespace pullback::gpu {
+
+using Words = Pack<4, kPackBytes / 4>;
+
+/// One operand's values at a fragment's columns. Only pairs and wide weights fill the second pack.
+/// Like all that is kept here for each operand, what a formula does not use is compiled away.
+using Packs = std::array<Words, 2>;
+
+/// What kStays in registers is widened anew in each pass, or it would take twice as many.
+template <class T, bool kStays = false>
+PULLBACK_DEVICE Lane<float> unpack(const Packs& packs, int index) {
+  constexpr int kPerWord = 4 / sizeof(T);
+  std::uint32_t word = packs[index / kPerWord / 4].words[index / kPerWord % 4];
+  if constexpr (kStays && kPerWord == 2) word = opaque(word);
+  if constexpr (std::is_same_v<T, BFloat16>) word = index % 2 == 0 ? word << 16 : word & 0xffff0000;
+  return std::is_same_v<T, Float16> ? from_float16(word >> index % 2 * 16)
+                                    : __builtin_bit_cast(float, word);
+}
+
+template <class T>
+PULLBACK_DEVICE std::uint32_t to_halves(Lane<float> low, Lane<float> high) {
+  return std::is_same_v<T, Float16> ? to_float16(low.value, high.value)
+                                    : to_bfloat16(low.value, high.value);
+}
+
+/// Where a row starts in each operand. It is made for a pass, so that the addresses are neither
+/// worked out anew for each access nor held from pass to pass.
+template <class Row>
+class RowStarts {
+  using F = typename Row::Formula;
+
+ public:
+  PULLBACK_DEVICE explicit RowStarts(const Row& row) : row(row) {
+    for_each_slot<F, RowRole::Input, RowRole::InputPairs, RowRole::Weight, RowRole::Output,
+                  RowRole::OutputPairs>(
+        [&](auto operand) PULLBACK_PASS { starts_[operand.kIndex] = settled(row.start(operand)); });
+  }
+
+  PULLBACK_DEVICE Words* at(auto operand, std::uint32_t column, std::uint32_t column_bytes) const {
+    return reinterpret_cast<Words*>(starts_[operand.kIndex] + std::uint64_t{column} * column_bytes);
+  }
+
+  template <int kColumnBytes, int kColumns>
+  PULLBACK_DEVICE Packs load(auto input, std::uint32_t first) const {
+    const Words* from = at(input, first, kColumnBytes);
+    return {from[0], kColumnBytes * kColumns > kPackBytes ? from[1] : Words{}};
+  }
+
+  const Row& row;
+
+ private:
+  std::array<std::byte*, F::Operands::kCount> starts_;
+};
+
+/// The columns of a row that make 16 bytes of T, from their loads to their stores.
+template <class F, class T, bool kStays>
+class RowFragment {
+  using V = Lane<float>;
+  using Pair = math::Values<V, 2>;
+  static constexpr int kOperands = F::Operands::kCount;
+
+ public:
+  static constexpr int kLanes = kPackBytes / sizeof(T);
+  static constexpr int kRoundings = 3;
+
+  /// For each column sum that the formula adds to, that of some rows.
+  struct Runs {
+    std::array<std::array<V, kLanes>, kOperands> values;
+    std::array<bool, kOperands> given;
+  };
+
+  /// A pass's weights, and the outputs that it has given.
+  struct Staged {
+    std::array<std::array<V, 2 * kLanes>, kOperands> values;
+    std::array<bool, kOperands> given;
+    Runs* runs;
+  };
+
+  /// A row formula's `at`, for one lane. That is never the label's.
+  struct At {
+    const RowFragment& fragment;
+    Staged& staged;
+    int lane;
+
+    template <int kIndex, RowRole kRole>
+    PULLBACK_DEVICE auto operator()(Slot<kIndex, kRole> /*input*/) const {
+      const Packs& packs = fragment.inputs_[kIndex];
+      if constexpr (kRole == RowRole::Weight) {
+        return staged.values[kIndex][lane];
+      } else if constexpr (kRole == RowRole::InputPairs) {
+        return Pair{unpack<T>(packs, 2 * lane), unpack<T>(packs, 2 * lane + 1)};
+      } else {
+        return unpack<T, kStays>(packs, lane);
+      }
+    }
+
+    PULLBACK_DEVICE void store(auto output, V value) const { give(output.kIndex, lane, value); }
+    PULLBACK_DEVICE void store(auto output, Pair pair) const {
+      give(output.kIndex, 2 * lane, pair.at[0]);
+      give(output.kIndex, 2 * lane + 1, pair.at[1]);
+    }
+    PULLBACK_DEVICE void add(auto sums, V term) const {
+      V& run = staged.runs->values[sums.kIndex][lane];
+      run = run + term;
+      staged.runs->given[sums.kIndex] = true;
+    }
+
+    PULLBACK_DEVICE V rounded(V value) const {
+      if constexpr (std::is_same_v<T, Float16>) value = from_float16(to_halves<T>(value, 0));
+      if constexpr (std::is_same_v<T, BFloat16>) {
+        value = __builtin_bit_cast(float, to_halves<T>(0, value));
+      }
+      return value;
+    }
+    PULLBACK_DEVICE V where_label(V /*own*/, V others) const { return others; }
+
+    PULLBACK_DEVICE void give(int slot, int index, V value) const {
+      staged.values[slot][index] = value;
+      staged.given[slot] = true;
+    }
+  };
+
+  /// Starts the loads of the inputs. `first` is the first column.
+  template <class Row>
+  PULLBACK_DEVICE void fetch(const RowStarts<Row>& starts, std::uint32_t first) {
+    for_each_slot<F, RowRole::Input, RowRole::InputPairs>([&](auto input) PULLBACK_PASS {
+      constexpr int kBytes = values_per_column(decltype(input)::kRole) * sizeof(T);
+      inputs_[input.kIndex] = starts.template load<kBytes, kLanes>(input, first);
+    });
+  }
+
+  template <class ReduceOp, class Row, class Pass>
+  PULLBACK_DEVICE auto reduce(const RowStarts<Row>& starts, std::uint32_t first,
+                              const Pass& terms) const {
+    using Terms = decltype(terms(std::declval<At>()));
+    Staged staged;
+    stage_weights(starts, first, staged);
+    std::array<Terms, kLanes> tree;
+    PULLBACK_UNROLLED
+    for (int lane = 0; lane < kLanes; ++lane) tree[lane] = terms(At{*this, staged, lane});
+    PULLBACK_UNROLLED
+    for (int node = 0; node < kLanes - 1; ++node) {
+      // The parents take the places of the leaves, which are used up in order.
+      tree[node] = Reducing<ReduceOp, Terms>::combine(tree[2 * node % kLanes],
+                                                      tree[(2 * node + 1) % kLanes]);
+    }
+    return tree[kLanes - 2];
+  }
+
+  /// Runs a pass that stores.
+  template <class Row, class Pass>
+  PULLBACK_DEVICE void apply(const RowStarts<Row>& starts, std::uint32_t first, const Pass& visit,
+                             Runs* runs = nullptr) const {
+    Staged staged;
+    staged.given = {};
+    staged.runs = runs;
+    stage_weights(starts, first, staged);
+    PULLBACK_UNROLLED
+    for (int lane = 0; lane < kLanes; ++lane) visit(At{*this, staged, lane});
+
+    for_each_slot<F, RowRole::Output, RowRole::OutputPairs>([&](auto output) PULLBACK_PASS {
+      if (!staged.given[output.kIndex]) return;
+      const int count = values_per_column(output.kRole);
+      PULLBACK_UNROLLED
+      for (int pack = 0; pack < count; ++pack) {
+        const Words words = narrow(staged.values[output.kIndex], pack);
+        if (starts.row.has(output)) starts.at(output, first, count * sizeof(T))[pack] = words;
+      }
+    });
+  }
+
+ private:
+  /// Rows share the weights, so each pass reads them from the cache and they take no registers.
+  template <class Row>
+  static PULLBACK_DEVICE void stage_weights(const RowStarts<Row>& starts, std::uint32_t first,
+                                            Staged& staged) {
+    for_each_slot<F, RowRole::Weight>([&](auto weight) PULLBACK_PASS {
+      auto& values = staged.values[weight.kIndex];
+      if (!starts.row.has(weight)) {
+        widen<T>(Packs{}, values);
+      } else if (sizeof(T) == 2 && starts.row.port(weight).encoding.bytes == 4) {
+        widen<float>(starts.template load<sizeof(float), kLanes>(weight, first), values);
+      } else {
+        widen<T>(starts.template load<sizeof(T), kLanes>(weight, first), values);
+      }
+    });
+  }
+
+  template <class From>
+  static PULLBACK_DEVICE void widen(const Packs& packs, std::array<V, 2 * kLanes>& values) {
+    PULLBACK_UNROLLED
+    for (int lane = 0; lane < kLanes; ++lane) values[lane] = unpack<From>(packs, lane);
+  }
+
+  static PULLBACK_DEVICE Words narrow(const std::array<V, 2 * kLanes>& values, int pack) {
+    Words narrowed;
+    PULLBACK_UNROLLED
+    for (int word = 0; word < 4; ++word) {
+      const int index = pack * kLanes + word * kLanes / 4;
+      if constexpr (sizeof(T) == 4) {
+        narrowed.words[word] = to_bits(values[index]).value;
+      } else {
+        narrowed.words[word] = to_halves<T>(values[index], values[index + 1]);
+      }
+      narrowed.words[word] = opaque(narrowed.words[word]);
+    }
+    return narrowed;
+  }
+
+  std::array<Packs, kOperands> inputs_;
+};
+
+}  // namespace pullback::gpu

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+#include "gpu/common/divider.h"
+#include "gpu/common/encoding.h"
+#include "plan/launch.h"
+
+// What a row kernel is told, and how the host finds it. A group of threads takes a row at a time:
+// group g takes rows g, g + groups, g + 2 groups and so on.
+namespace pullback::gpu {
+
+/// A group of up to this many threads is a power of two, and shares its warp with others. A larger
+/// one is a whole block. It is the same for warps of 64, and so is the order of a sum.
+inline constexpr int kShuffleLanes = 32;
+inline constexpr int kLargestGroup = 1024;
+/// For the kernels that need up to 128 registers a thread.
+inline constexpr int kLargestHeavyGroup = 512;
+
+/// The 16-byte packs of each input that a thread loads together, and can hold.
+inline constexpr int kResidentPacks = 4;
+
+/// The lean kernels take so many axes before the row's. A map's columns make one more.
+inline constexpr int kLeanAxes = 3;
+
+struct RowPort {
+  std::byte* data;
+  /// In bytes, and innermost first. For a summed output, the first is that of its partial sums.
+  std::array<std::int64_t, kMaxRank> strides;
+  std::int64_t column_stride;
+  Encoding encoding;
+  bool accumulates;
+  bool summed;
+};
+
+struct RowArgs {
+  std::int64_t rows;
+  std::int64_t width;
+  std::int64_t ignored_label;
+  Encoding encoding;
+
+  std::int64_t groups;
+  std::int64_t first_group;  ///< Of this grid. More than fill one take several.
+  int groups_per_block;
+  int group_size;
+  int group_shift;  ///< Takes a thread's index to that of its group in the block.
+
+  int rank;
+  std::array<std::int64_t, kMaxRank> extents;
+  std::array<Divider, kLeanAxes> dividers;  ///< The first extents again, for a lean kernel.
+
+  std::array<float, math::kMaxRowAttributes> single_attributes;
+  std::array<double, math::kMaxRowAttributes> double_attributes;
+  std::array<RowPort, math::kMaxRowOperands> ports;
+};
+
+/// How a thread goes over its columns. All but the last are lean: they take contiguous rows of
+/// float32 or a 16-bit float, 16 bytes at a time.
+enum class Walk : std::uint8_t {
+  Resident,   ///< The row stays in registers between its passes.
+  Refetched,  ///< Twice as wide: only the column sums stay, and each pass reads the cache.
+  Streamed,   ///< A row with a label, which may start anywhere.
+  Strided,
+};
+
+/// The walk that the launch gets. For tests.
+Walk walk_of(const Rows& launch);
+
+using RowKernel = void (*)(RowArgs);
+
+struct RowKernels {
+  bool is_map;
+  RowKernel strided_single;
+  RowKernel strided_double;
+  std::array<RowKernel, 3> lean{};  ///< For float16, bfloat16 and float32.
+  RowKernel refetched{};            ///< For float32.
+};
+
+/// For the formula at that place in one of math::RowFamilies.
+template <class Family>
+const RowKernels& row_family_kernels(int member);
+
+}  // namespace pullback::gpu

@@ -1,0 +1,124 @@
+#pragma once
+
+#include "gpu/rows/fragment.h"
+
+namespace pullback::gpu {
+
+/// The walk for aligned rows that fit in a group's registers. A thread loads its fragments at once,
+/// and keeps its columns from row to row, and so its share of the column sums. In a map, a row is
+/// one fragment.
+///
+/// A thread has kShare fragments. Where their column sums leave no room for them all, each pass
+/// fetches them again from the cache, a batch at a time.
+template <class F, class T, int kShare>
+class Resident : public RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>> {
+  using Base = RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>>;
+  using Fragment = RowFragment<F, T, !Map<F>>;
+  using Starts = RowStarts<Base>;
+  using V = Lane<float>;
+  static constexpr int kLanes = Fragment::kLanes;
+  static constexpr int kBatch = kColumnSums<F> * kShare * kLanes > 32
+                                    ? 2
+                                    : std::min(kShare, kResidentPacks);
+
+ public:
+  using typename Base::Index;
+
+  static constexpr int kMostThreads = kColumnSums<F> > 0 ? kLargestHeavyGroup : kLargestGroup;
+  static constexpr bool kTakesManyRows = kColumnSums<F> > 0;
+  static constexpr int kRoundings = Fragment::kRoundings + kShare - 1;
+
+  /// The column sums of a run of rows. Their totals are the group's row of partial sums, and what a
+  /// flush rounds off starts the next run.
+  class Carried {
+   public:
+    PULLBACK_DEVICE void end_row(const Resident& row, bool is_last) {
+      if (++rows_ % math::kLongestColumnRun != 0 && !is_last) return;
+      for_each_slot<F, RowRole::ColumnSum>([&](auto sums) PULLBACK_PASS {
+        if (!runs.front().given[sums.kIndex] || !row.has(sums)) return;
+        V* totals = row.partial_sums(sums, row.group_index);
+        PULLBACK_UNROLLED
+        for (int which = 0; which < kShare; ++which) {
+          const std::uint32_t first = row.first_column(which);
+          if (row.is_inside(first)) flush(runs[which].values[sums.kIndex], totals + first);
+        }
+      });
+    }
+
+    std::array<typename Fragment::Runs, kShare> runs{};
+
+   private:
+    PULLBACK_DEVICE void flush(std::array<V, kLanes>& run, V* totals) const {
+      auto& stored = *reinterpret_cast<Pack<4, kLanes>*>(totals);
+      Pack<4, kLanes> highs{};
+      if (rows_ > math::kLongestColumnRun) highs = stored;
+      PULLBACK_UNROLLED
+      for (int lane = 0; lane < kLanes; ++lane) {
+        math::Total<math::Sum, V> total{run[lane], 0};
+        total.add(__builtin_bit_cast(float, highs.words[lane]));
+        highs.words[lane] = to_bits(total.high).value;
+        run[lane] = total.low;
+      }
+      stored = highs;
+    }
+
+    std::uint32_t rows_ = 0;
+  };
+
+  PULLBACK_DEVICE Resident(const RowArgs& args, Index group_index, Index row, Carried& carried)
+      : Base(args, group_index, row), carried_(carried), own_column_(this->group.rank * kLanes) {
+    if constexpr (kBatch == kShare) fetch(Starts(*this), 0);
+  }
+
+  template <class ReduceOp, class Pass>
+  PULLBACK_DEVICE auto reduce_own(const Pass& terms) {
+    using Reducer = Reducing<ReduceOp, decltype(terms(std::declval<typename Fragment::At>()))>;
+    auto total = Reducer::identity();
+    const Starts starts(*this);
+    for_each_fragment(
+        starts, [&](const Fragment& fragment, int which, std::uint32_t first) PULLBACK_PASS {
+          total = Reducer::combine(total, fragment.template reduce<ReduceOp>(starts, first, terms));
+        });
+    return total;
+  }
+
+  template <class Pass>
+  PULLBACK_DEVICE void visit_own(const Pass& visit) {
+    const Starts starts(*this);
+    for_each_fragment(
+        starts, [&](const Fragment& fragment, int which, std::uint32_t first)
+                    PULLBACK_PASS { fragment.apply(starts, first, visit, &carried_.runs[which]); });
+  }
+
+ private:
+  PULLBACK_DEVICE std::uint32_t first_column(int fragment) const {
+    return Map<F> ? 0 : opaque(own_column_) + fragment * kLanes * this->group.size;
+  }
+  PULLBACK_DEVICE bool is_inside(std::uint32_t column) const {
+    return Map<F> || column < static_cast<std::uint32_t>(this->args.width);
+  }
+
+  PULLBACK_DEVICE void fetch(const Starts& starts, int from) {
+    PULLBACK_UNROLLED
+    for (int i = 0; i < kBatch; ++i) {
+      const std::uint32_t first = first_column(from + i);
+      fragments_[i].fetch(starts, is_inside(first) ? first : 0);
+    }
+  }
+
+  template <class Visitor>
+  PULLBACK_DEVICE void for_each_fragment(const Starts& starts, const Visitor& visit) {
+    PULLBACK_UNROLLED
+    for (int which = 0; which < kShare; ++which) {
+      if (kBatch < kShare && which % kBatch == 0) fetch(starts, which);
+      const std::uint32_t first = first_column(which);
+      if (is_inside(first)) visit(fragments_[which % kBatch], which, first);
+    }
+  }
+
+  Carried& carried_;
+  std::uint32_t own_column_;
+  std::array<Fragment, kBatch> fragments_;
+};
+
+}  // namespace pullback::gpu

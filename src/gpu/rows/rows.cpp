@@ -1,0 +1,232 @@
+// Plans a Rows launch: which kernel it gets, and how many threads share a row.
+
+#include <bit>
+
+#include "gpu/backend.h"
+#include "gpu/launches.h"
+#include "gpu/rows/plan.h"
+#include "gpu/runtime/runtime.h"
+#include "gpu/tiles/tiling.h"
+#include "math/row_formulas.h"
+#include "plan/axes.h"
+
+namespace pullback::gpu {
+namespace {
+
+using math::RowRole;
+
+// These fix the order of a sum, so they are not read off the device.
+constexpr std::int64_t kMultiprocessors = 132;  // An H100's.
+constexpr std::int64_t kFewestRowsPerPartial = 4;
+constexpr std::int64_t kMostColumnSumBytes = 11 << 20;  // The sweep that adds them up takes 4 MiB.
+constexpr std::int64_t kMostRowSumGroups = 1 << 19;     // Two doubles each make 8 MiB.
+
+/// Fewer threads would not cover the 64 bytes that the memory reads at once.
+constexpr std::int64_t kSmallestLeanGroup = 4;
+constexpr std::int64_t kStreamedPacksPerThread = 16;
+constexpr std::int64_t kStridedColumnsPerThread = 4;
+
+template <class... Family>
+const RowKernels& row_kernels_among(math::List<Family...> families, int formula) {
+  static constexpr std::array kTables{&row_family_kernels<Family>...};
+  const auto [family, member] = math::place_among(families, formula);
+  return kTables.at(family)(member);
+}
+
+/// The smallest that has this many threads, or the largest that there is.
+int group_of(std::int64_t threads, int largest) {
+  if (threads <= kShuffleLanes) return static_cast<int>(std::bit_ceil(std::uint64_t(threads)));
+  return static_cast<int>(std::min<std::int64_t>(round_up(threads, kShuffleLanes), largest));
+}
+
+int lanes_of(const Rows& launch) { return kPackBytes / static_cast<int>(size_of(launch.dtype)); }
+
+/// For a row that is held in registers.
+std::int64_t resident_threads(const Rows& launch) {
+  return std::max(divide_up(launch.width, lanes_of(launch) * kResidentPacks), kSmallestLeanGroup);
+}
+
+class RowsPlan {
+ public:
+  explicit RowsPlan(const Rows& launch)
+      : launch_(launch),
+        kernels_(row_kernels_among(math::RowFamilies(), launch.formula)),
+        rows_(element_count(launch.extents)),
+        lanes_(lanes_of(launch)),
+        largest_resident_group_(has(RowRole::ColumnSum) ? kLargestHeavyGroup : kLargestGroup),
+        walk_(choose_walk()) {}
+
+  Walk walk() const { return walk_; }
+
+  void enqueue(Stream stream) const {
+    RowArgs args{};
+    describe_operands(args);
+    args.groups = launch_.partials == 0                                 ? args.rows
+                  : walk_ == Walk::Resident || walk_ == Walk::Refetched ? launch_.partials
+                                                                        : launch_.partials / 2;
+    const int size = args.group_size = group_size();
+    const bool is_block = size > kShuffleLanes;
+    args.group_shift = std::countr_zero(unsigned(is_block ? kLargestGroup : size));
+    const int per_block = args.groups_per_block =
+        is_block ? 1 : static_cast<int>(std::min<std::int64_t>(args.groups, kThreads / size));
+    for (; args.first_group < args.groups; args.first_group += limits().blocks * per_block) {
+      launch(kernel(), args, stream, divide_up(args.groups - args.first_group, per_block),
+             per_block * size);
+    }
+  }
+
+ private:
+  bool has(RowRole role) const {
+    return std::ranges::count(launch_.operands, role, &RowOperand::role) > 0;
+  }
+
+  /// A formula that only counts labels does not, and has no lean kernel.
+  bool reads_columns() const { return kernels_.lean.front() != nullptr; }
+
+  Walk choose_walk() const {
+    const std::int64_t packs = kernels_.is_map ? launch_.width / lanes_ : 1;
+    constexpr std::int64_t kMostIndices = std::numeric_limits<std::int32_t>::max();
+    if (launch_.dtype == DType::Float64 || !reads_columns() || launch_.width < lanes_ ||
+        launch_.width > kMostIndices || rows_ > kMostIndices / packs ||
+        launch_.extents.size() > kLeanAxes) {
+      return Walk::Strided;
+    }
+    if (has(RowRole::Labels)) return can_stream() ? Walk::Streamed : Walk::Strided;
+
+    if (launch_.width % lanes_ != 0 || launch_.partials > rows_ || !lies_like(RowOperand{})) {
+      return Walk::Strided;
+    }
+    const std::int64_t threads = resident_threads(launch_);
+    if (kernels_.is_map || threads <= largest_resident_group_) return Walk::Resident;
+    const bool refetches = launch_.dtype == DType::Float32 && kernels_.refetched != nullptr &&
+                           threads <= 2 * largest_resident_group_;
+    return refetches ? Walk::Refetched : Walk::Strided;
+  }
+
+  bool can_stream() const {
+    const auto is_weight = [](const RowOperand& o) { return o && o.role == RowRole::Weight; };
+    const bool has_group_for_each_row = launch_.partials == 0 || launch_.partials == 2 * rows_;
+    return has_group_for_each_row && launch_.width >= kSmallestLeanGroup * lanes_ &&
+           std::ranges::none_of(launch_.operands, is_weight) && lies_like(launch_.operands[1]);
+  }
+
+  /// Whether every row of every operand is contiguous, and starts as far past a multiple of 16
+  /// bytes as that of `model` does. For an absent model, that is 0.
+  bool lies_like(const RowOperand& model) const {
+    return std::ranges::all_of(launch_.operands, [&](const RowOperand& operand) {
+      if (!operand || operand.summed || !has_columns(operand.role)) return true;
+      auto apart =
+          std::bit_cast<std::intptr_t>(operand.data) - std::bit_cast<std::intptr_t>(model.data);
+      for (int axis = 0; axis < launch_.extents.size(); ++axis) {
+        apart |=
+            (operand.strides[axis] - (model ? model.strides[axis] : 0)) * operand.element_bytes();
+      }
+      return operand.column_stride == 1 && !operand.accumulates && apart % kPackBytes == 0;
+    });
+  }
+
+  int group_size() const {
+    if (kernels_.is_map || !reads_columns()) return 1;
+    const std::int64_t packs = launch_.width / lanes_;
+    switch (walk_) {
+      case Walk::Resident:
+        return group_of(resident_threads(launch_), largest_resident_group_);
+      case Walk::Refetched:
+        return group_of(divide_up(resident_threads(launch_), 2), largest_resident_group_);
+      case Walk::Streamed:
+        return group_of(std::max(packs / kStreamedPacksPerThread,
+                                 std::min<std::int64_t>(packs / 2, kShuffleLanes)),
+                        kLargestGroup);
+      default:
+        return group_of(divide_up(launch_.width, kStridedColumnsPerThread), kLargestHeavyGroup);
+    }
+  }
+
+  RowKernel kernel() const {
+    const DType dtype = launch_.dtype;
+    if (walk_ == Walk::Refetched) return kernels_.refetched;
+    if (walk_ == Walk::Strided) {
+      return dtype == DType::Float64 ? kernels_.strided_double : kernels_.strided_single;
+    }
+    return kernels_.lean[dtype == DType::Float16 ? 0 : dtype == DType::BFloat16 ? 1 : 2];
+  }
+
+  /// A map's row is cut into rows of one fragment or one column, so that each gets a thread.
+  void describe_operands(RowArgs& args) const {
+    args.width = !kernels_.is_map ? launch_.width : walk_ == Walk::Strided ? 1 : lanes_;
+    args.rows = rows_;
+    args.ignored_label = launch_.ignored_label;
+    args.encoding = Encoding::of(launch_.dtype);
+    args.double_attributes = launch_.attributes;
+    std::ranges::copy(launch_.attributes, args.single_attributes.begin());
+
+    args.extents.fill(1);
+    if (kernels_.is_map) args.rows *= args.extents[args.rank++] = launch_.width / args.width;
+    for (int axis = launch_.extents.size() - 1; axis >= 0; --axis) {
+      args.extents.at(args.rank++) = launch_.extents[axis];
+    }
+    for (int axis = 0; walk_ != Walk::Strided && axis < kLeanAxes; ++axis) {
+      args.dividers[axis] = Divider::by(args.extents[axis]);
+    }
+    for (int i = 0; i < math::kMaxRowOperands; ++i) {
+      if (launch_.operands[i]) args.ports[i] = port_of(launch_.operands[i], args.width);
+      // A lean kernel loads every input without asking, unless the compiler sees that it is unused.
+      else if (walk_ != Walk::Strided && launch_.operands[i].role == RowRole::Input)
+        args.ports[i] = args.ports[0];
+    }
+  }
+
+  RowPort port_of(const RowOperand& operand, std::int64_t width) const {
+    const std::int64_t bytes = operand.element_bytes();
+    RowPort port{operand.data,
+                 {},
+                 operand.column_stride * bytes,
+                 Encoding::of(operand.dtype),
+                 operand.accumulates,
+                 operand.summed};
+    if (operand.summed) {
+      port.strides[0] = launch_.partial_pitch(operand) * bytes;
+      return port;
+    }
+    int rank = 0;
+    if (kernels_.is_map) {
+      port.strides[rank++] = width * values_per_column(operand.role) * port.column_stride;
+    }
+    for (int axis = launch_.extents.size() - 1; axis >= 0; --axis) {
+      port.strides.at(rank++) = operand.strides[axis] * bytes;
+    }
+    return port;
+  }
+
+  const Rows& launch_;
+  const RowKernels& kernels_;
+  std::int64_t rows_;
+  int lanes_;
+  int largest_resident_group_;
+  Walk walk_;
+};
+
+}  // namespace
+
+/// An even number. A resident row's group has one of them, and any other group two.
+std::int64_t partials_of(const Rows& launch) {
+  const std::int64_t rows = element_count(launch.extents);
+  std::int64_t bytes_each = 0;
+  for (const RowOperand& operand : launch.operands) {
+    if (!operand.summed || operand.role != RowRole::ColumnSum) continue;
+    bytes_each += launch.partial_pitch(operand) * operand.element_bytes();
+  }
+  if (bytes_each == 0) return 2 * std::min(rows, kMostRowSumGroups);
+
+  const int size = group_of(resident_threads(launch), kLargestHeavyGroup);
+  const std::int64_t groups =
+      std::min({kMultiprocessors * (kLargestHeavyGroup / size), rows / kFewestRowsPerPartial,
+                kMostColumnSumBytes / bytes_each});
+  return std::max<std::int64_t>(groups & -2, 2);
+}
+
+Walk walk_of(const Rows& launch) { return RowsPlan(launch).walk(); }
+
+void enqueue(const Rows& launch, Stream stream) { RowsPlan(launch).enqueue(stream); }
+
+}  // namespace pullback::gpu
