@@ -43,5 +43,5 @@ def test_the_signatures_in_the_op_reference():
         assert re.findall(r"\w[^,]*", parameters) == [
             str(parameter.replace(annotation=parameter.empty))
             for parameter in real
-            if parameter.name not in ("out", "needs")
+            if parameter.name not in ("out", "needs", "accumulate")
         ]
