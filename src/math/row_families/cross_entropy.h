@@ -87,9 +87,7 @@ class LabelledRow {
                                  : softmax_.log(own_ + stats_.others) - own_logit_;
     S loss = c.kept == 0 ? 0 : weight_ * c.kept * surprise;
     if (c.spread != 0) {
-      const S top = softmax_.term(softmax_.shifted_anchor());
-      loss = loss + fma(all_smoothing_, log_one_plus(((own_ - top) + stats_.others) / top),
-                        stats_.shortfall);
+      loss = loss + fma(all_smoothing_, log_one_plus(beside_anchor()), stats_.shortfall);
     }
     if (c.z_loss != 0) loss = fma(logsumexp() * c.z_loss, logsumexp(), loss);
     return loss;
@@ -126,7 +124,18 @@ class LabelledRow {
     return c.spread;
   }
 
-  PULLBACK_ROW S logsumexp() const { return softmax_.shift() + softmax_.log(own_ + stats_.others); }
+  /// The sum of the other terms, over the anchor's.
+  PULLBACK_ROW S beside_anchor() const {
+    const S top = softmax_.term(softmax_.shifted_anchor());
+    return ((own_ - top) + stats_.others) / top;
+  }
+
+  /// Near 0, where a z-loss drives it, the logarithm of the total would lose its digits.
+  PULLBACK_ROW S logsumexp() const {
+    const S beside = beside_anchor();
+    return softmax_.shift() + (all(beside < 1) ? softmax_.shifted_anchor() + log_one_plus(beside)
+                                               : softmax_.log(own_ + stats_.others));
+  }
 
   Softmax<S, kCapped> softmax_;
   Stats stats_;

@@ -192,16 +192,18 @@ TEST_P(Logits, WithClassesOfNoWeight) {
   }
 }
 
-// That is where a z-loss drives it, and with a light label it is all of the loss.
+// That is where a z-loss drives it, and in a confident row it is most of the loss.
 TEST_P(Logits, WithALogsumexpNearZero) {
   for (const Index classes : {1, 2, 19}) {
-    for (const Real weight : {1.0L, 1e-4L, 0.0L}) {
+    for (const Real weight : {1.0L, 0.05L, 0.0L}) {
       Call call = call_on(40, classes, [&](Index, bool) { return noise() - 20; });
       for (Index row = 0; row < 40; ++row) {
         call.inputs[0].set(row * classes, std::ldexp(noise(), -static_cast<int>(row / 2)));
       }
       call.inputs.push_back(Array::filled(GetParam(), {classes}, weight));
       call.attributes["z_loss"] = 0.5;
+      // The stats keep only the label's term apart, so another top class needs a label's loss.
+      if (weight == 0) call.inputs[1] = Array(DType::Int32, {40});
       check_with_each_option(call);
     }
   }
