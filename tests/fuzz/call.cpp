@@ -11,6 +11,7 @@
 #include "scene.h"
 #include "support/indexing.h"
 #include "support/placement.h"
+#include "support/row_calls.h"
 #include "support/target.h"
 #include "trials.h"
 
@@ -110,7 +111,18 @@ class PlacedCall {
     return true;
   }
 
-  Verdict on_overwriting(const Operand& output, std::size_t index, const Operand& input) const {
+  bool is_reduction(std::size_t output) const {
+    if (call_.op == "cross_entropy") return true;
+    if (call_.is_normalization() || call_.op == "cross_entropy_grad") {
+      return call_.is_backward() && output > 0;
+    }
+    return call_.op == "p_norm" || call_.op == "dist" || call_.op.starts_with("cdist") ||
+           call_.op.starts_with("nearest");
+  }
+
+  Verdict on_overwriting(std::size_t written, std::size_t index) const {
+    const Operand& output = written_.at(written);
+    const Operand& input = read_.at(index);
     const Verdict sharing = on_sharing(output, input);
     if (sharing != Verdict::Forbidden) return sharing;
     const bool may_be_unread = call_.has("functors") && call_.is_backward() && index != 2;
@@ -118,10 +130,8 @@ class PlacedCall {
     if (!output.view.is_same_as(input.view) || product(output.view.shape) != walked_) {
       return Verdict::Forbidden;
     }
-    // These are reductions, though maybe of one term.
-    const bool reduces = call_.op == "p_norm" || call_.op == "dist" ||
-                         call_.op.starts_with("cdist") || call_.op.starts_with("nearest");
-    return reduces ? Verdict::Open : Verdict::Allowed;
+    // A reduction may be of one term.
+    return is_reduction(written) ? Verdict::Open : Verdict::Allowed;
   }
 
   Verdict verdict() const {
@@ -132,8 +142,7 @@ class PlacedCall {
       for (const auto& [j, other] : written_) {
         if (j < i) worst = std::max(worst, on_sharing(output, other));
       }
-      for (const auto& [j, input] : read_)
-        worst = std::max(worst, on_overwriting(output, j, input));
+      for (const auto& [j, input] : read_) worst = std::max(worst, on_overwriting(i, j));
     }
     return worst;
   }
@@ -196,7 +205,9 @@ void try_call(Random& random) {
   PlacedCall(backward, product(*walked), random).check();
 
   const Shape wrong = tampered(shape, random);
-  if (wrong != shape && !forward.op.starts_with("tri") && !forward.op.starts_with("expand")) {
+  const bool any_shape_serves =
+      forward.op.starts_with("tri") || forward.op.starts_with("expand") || forward.op == "rope";
+  if (wrong != shape && !any_shape_serves) {
     expect_refusal(backward_of(forward, Array(dtype, wrong), results));
   }
 }

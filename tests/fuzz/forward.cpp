@@ -57,8 +57,13 @@ Index odd_number(Random& random) {
 void tamper(Call& call, Random& random) {
   if (!call.inputs.empty() && random.one_in(2)) {
     Array& input = call.inputs[random.between(0, std::ssize(call.inputs) - 1)];
+    if (!input.defined()) return;
     const Shape shape = tampered(input.shape(), random);
     input = input.has_values() ? random.values(input.dtype(), shape) : Array::shape_only(shape);
+    if (call.op != "cross_entropy") return;
+    // The rules know only shapes, so the labels must suit any number of classes.
+    Array& labels = call.inputs[1];
+    labels = Array::filled(labels.dtype(), labels.shape(), call.integer("ignore_index", kIgnored));
   } else if (call.has("shape")) {
     Shape shape = tampered(call.dims("shape"), random);
     for (Index& extent : shape) extent = random.one_in(4) ? random.between(-2, -1) : extent;
@@ -87,7 +92,6 @@ Shape tampered(Shape shape, Random& random) {
 Call any_forward(Random& random, Index max_elements) {
   const DType dtype = random.one_in(4) ? random.pick(kAllDTypes) : random.pick(kFloats);
   std::vector<std::string> ops = ops_for(dtype);
-  std::erase_if(ops, is_row_op);
   if (is_float(dtype)) ops.insert(ops.end(), {"cdist", "nearest", "dist", kFused, kFused});
   const std::string op = random.pick(ops);
   Call call = op == "cdist" || op == "nearest"

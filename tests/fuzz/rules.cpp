@@ -4,7 +4,7 @@
 #include <set>
 
 #include "support/indexing.h"
-#include "support/random.h"
+#include "support/row_calls.h"
 
 namespace pullback::test {
 namespace {
@@ -59,6 +59,22 @@ Walked pairwise(const Call& call, Shape x1, Shape x2) {
   return only_if(call.op == "cdist" || (has_k && call.number("p", 2) > 0), both_ways(x1, x2));
 }
 
+/// Of a norm, rope or cross_entropy, whose x has a last axis.
+bool suit_rows(const Call& call, const std::vector<Shape>& in) {
+  const Shape& x = in[0];
+  if (call.op == "rope") {
+    return in[1] == in[2] && !in[1].empty() && in[1].back() <= x.back() / 2 &&
+           both_ways(leading_axes(in[1]), leading_axes(x)) == leading_axes(x);
+  }
+  for (std::size_t i = 1; i < in.size(); ++i) {
+    const Shape wanted = call.is_optional(i)         ? Shape{x.back()}
+                         : call.op == "add_rms_norm" ? x
+                                                     : leading_axes(x);
+    if (call.inputs[i].defined() && in[i] != wanted) return false;
+  }
+  return true;
+}
+
 Walked by_op(const Call& call, const std::vector<Shape>& in) {
   const std::string& op = call.op;
   if (op == "full") return call.dims("shape");
@@ -67,7 +83,8 @@ Walked by_op(const Call& call, const std::vector<Shape>& in) {
   if (op == "cdist" || op == "nearest") return pairwise(call, in[0], in[1]);
   if (op == kFused) return fused(in[0], in[1], call.integer("axis", -1));
   if (op.starts_with("tri")) return only_if(in[0].size() >= 2, in[0]);
-  if (op != "swiglu") return reduced(call, both_ways(in.front(), in.back()));
+  if (is_row_op(op) && op != "gated") return only_if(!in[0].empty() && suit_rows(call, in), in[0]);
+  if (op != "swiglu" && op != "gated") return reduced(call, both_ways(in.front(), in.back()));
   if (in.size() == 1) return only_if(!in[0].empty() && in[0].back() % 2 == 0, in[0]);
   return only_if(in[0] == in[1] || is_empty(in[0]) || is_empty(in[1]), both_ways(in[0], in[1]));
 }

@@ -87,6 +87,20 @@ std::vector<Tensor> check_sizes(const Call& call, const std::vector<Tensor>& inp
   return out;
 }
 
+/// The result stands for its gradient.
+std::vector<Tensor> backward_inputs(const std::string& op, std::vector<Tensor> in,
+                                    const std::vector<Tensor>& results) {
+  const Tensor& grad = results[0];
+  in.resize(3);
+  if (op.starts_with("tri")) return {grad};
+  if (op == "p_norm" || op.starts_with("expand")) return {in[0], grad};
+  if (op == "nearest") return {in[0], in[1], results[1], grad};
+  if (op == "add_rms_norm") return {results[1], in[2], grad, grad};
+  if (op == "rope") return {grad, in[1], in[2]};
+  if (op == "cross_entropy") return {in[0], in[1], grad, in[2], results[1]};
+  return {in[0], in[1], grad};
+}
+
 }  // namespace
 
 void try_sizes(Random& random) {
@@ -99,6 +113,7 @@ void try_sizes(Random& random) {
     shapes.push_back(inflated(input.shape()));
     inputs.push_back(with_any_strides(shapes.back(), input.dtype(), random));
     if (!inputs.back().defined()) return;
+    if (!input.defined()) inputs.back() = {};
   }
   const std::optional<Shape> walked = shape_walked(call, shapes);
   const std::vector<Tensor> results = check_sizes(call, inputs, walked);
@@ -109,12 +124,8 @@ void try_sizes(Random& random) {
   refusal_of([&] { invoke(Context::abstract(), call, inputs, {&supplied}); });
 
   if (!has_backward(call)) return;
-  if (call.op == "swiglu") inputs.resize(2);
-  if (call.op == "nearest") inputs.push_back(results[1]);
-  if (call.op == "expand_as") inputs.pop_back();
-  if (call.op.starts_with("tri")) inputs.clear();
-  inputs.push_back(results[0]);
-  check_sizes(backward_of(call, {}, {{}, {}}), inputs, walked);
+  check_sizes({call.op + "_grad", {}, call.attributes}, backward_inputs(call.op, inputs, results),
+              walked);
 }
 
 }  // namespace pullback::test

@@ -163,6 +163,62 @@ void use_helpers(const Context& ctx, const Tensor& x) {
   require(first(scale(ctx, out, {.scale = -1})) == -11, "arithmetic");
 }
 
+void use_normalizations(const Context& ctx, const Tensor& x) {
+  const Tensor weight = full(ctx, {2}, 3);
+  const RmsNormOptions gemma{.eps = 0, .offset = 1};
+  Tensor out = rms_norm(ctx, x), dx, dweight, dbias;
+  rms_norm(ctx, x, weight, gemma, &out);
+  rms_norm_grad(ctx, RmsNormSaved{.x = x, .weight = weight}, x, gemma,
+                RmsNormGradients{.dx = &dx, .dweight = &dweight});
+  require(first(out) == 4 && first(dweight) == 4, "rms_norm");
+
+  NormalizedSum sum = add_rms_norm(ctx, x, x);
+  add_rms_norm(ctx, x, x, weight, gemma,
+               AddRmsNormOutputs{.result = &sum.result, .total = &sum.total});
+  add_rms_norm_grad(ctx, AddRmsNormSaved{.total = sum.total, .weight = weight}, x, x, gemma,
+                    {.dx = &dx, .dweight = &dweight, .accumulate = {false, true}});
+  require(first(sum.total) == 4 && first(dx) == 2 && first(dweight) == 8, "add_rms_norm");
+
+  layer_norm(ctx, layer_norm(ctx, x), weight, weight, LayerNormOptions{.eps = 1}, &out);
+  layer_norm_grad(
+      ctx, LayerNormSaved{.x = x, .weight = weight}, x, {},
+      LayerNormGradients{.dx = &dx, .dweight = &dweight, .dbias = &dbias, .accumulate = false});
+  require(first(out) == 3 && first(dbias) == 4, "layer_norm");
+}
+
+void use_gated_and_rope(const Context& ctx, const Tensor& x) {
+  const GatedOptions clamped{
+      .activation = "relu", .interleaved = false, .limit = 1.5, .alpha = 2, .offset = 1};
+  Tensor out = gated(ctx, x, x), dx, dy;
+  gated(ctx, x, x, clamped, &out);
+  gated_grad(ctx, GatedSaved{.x = x, .y = x}, x, clamped, {.dx = &dx, .dy = &dy});
+  require(first(out) == 3.75 && first(dx) == 0 && gated(ctx, x).size() == 2, "gated");
+
+  const Tensor table = full(ctx, {1}, 1);
+  rope(ctx, rope(ctx, x, table, table), table, table, RopeOptions{.interleaved = true}, &out);
+  rope_grad(ctx, RopeSaved{.cos = table, .sin = table}, x, {}, {.dx = &dx});
+  require(first(out) == -4 && first(dx) == 4, "rope");
+}
+
+void use_cross_entropy(const Context& ctx, const Tensor& x) {
+  const Tensor labels = full(ctx, {2}, 1, {.dtype = DType::Int64});
+  const CrossEntropyOptions options{.reduction = LossReduction::Sum,
+                                    .ignore_index = 1,
+                                    .label_smoothing = 0.1,
+                                    .z_loss = 1e-4,
+                                    .scale = 2,
+                                    .softcap = 30,
+                                    .class_weight = full(ctx, {2}, 1)};
+  Tensor loss = cross_entropy(ctx, x, labels), stats, dlogits;
+  require(first(loss) > 0.69 && CrossEntropyOptions().reduction == LossReduction::Mean, "mean");
+  cross_entropy(ctx, x, labels, options, CrossEntropyOutputs{.loss = &loss, .stats = &stats});
+  cross_entropy_grad(ctx, CrossEntropySaved{.logits = x, .labels = labels, .stats = stats},
+                     full(ctx, {}, 1), options,
+                     CrossEntropyGradients{.dlogits = &dlogits, .loss = &loss, .accumulate = {}});
+  require(first(loss) == 0 && first(dlogits) == 0, "ignored rows");
+  require(cross_entropy(ctx, x, labels, {.reduction = LossReduction::None}).size() == 2, "none");
+}
+
 void use_registry(const Context& ctx, const Tensor& x) {
   const KernelKey key{.name = "my_norm", .backend = Backend::Cpu, .dtype = DType::Float32};
   const std::size_t before = kernels().size();
@@ -236,6 +292,9 @@ int main() {
   use_gates(ctx, twos);
   use_distances(ctx, twos);
   use_helpers(ctx, twos);
+  use_normalizations(ctx, twos);
+  use_gated_and_rope(ctx, twos);
+  use_cross_entropy(ctx, twos);
   use_registry(ctx, twos);
   use_named_types(ctx, twos);
   use_remaining_members();

@@ -169,5 +169,23 @@ TEST_F(Memory, StridedInputsAreNotCopiedAndSummedGradientsNotStored) {
   });
 }
 
+TEST_F(Memory, RowsAreNotCopiedAndTheirSumsTakeLittle) {
+  for (const Shape& shape : {Shape{2600, 2600}, Shape{60, 120'000}, Shape{2'500'000, 2}}) {
+    if (!fits_target(element_count(shape))) GTEST_SKIP() << "too large for " << target().name;
+    const Tensor x = filled({shape[1], shape[0]}, 1, DType::Float16).transpose(0, 1);
+    const Tensor row = filled({shape[1]}, 1);
+    const Tensor labels = filled({shape[0]}, 1, DType::Int32);
+    const Tensor one = filled({}, 1);
+    Tensor out = filled(shape, 0, DType::Float16), loss = filled({}, 0);
+    Tensor dweight = filled(row.shape(), 0), dbias = filled(row.shape(), 0);
+    expect_little_scratch(2 * row.size(), [&] {
+      layer_norm_grad(ctx, {x, row}, x, {}, {&out, &dweight, &dbias, true});
+    });
+    expect_little_scratch(1, [&] {
+      cross_entropy_grad(ctx, {x, labels}, one, {.class_weight = row}, {&out, &loss});
+    });
+  }
+}
+
 }  // namespace
 }  // namespace pullback::test

@@ -69,6 +69,17 @@ std::map<std::string, std::function<void(const Context&)>> long_calls() {
        [](const Context& ctx) {
          nearest(ctx, ones({9, kEndless}), twos({2, kEndless}));
        }},
+      {"a norm of many rows",
+       [](const Context& ctx) {
+         Tensor dbias;
+         layer_norm_grad(ctx, {ones({kEndless, 64})}, twos({kEndless, 64}), {}, {.dbias = &dbias});
+       }},
+      {"the loss of one long row",
+       [](const Context& ctx) { cross_entropy(ctx, ones({kEndless}), repeated(kLastRow, {})); }},
+      {"the loss of many rows",
+       [](const Context& ctx) {
+         cross_entropy(ctx, ones({kMany, kMany}), repeated(kLastRow, {kMany}));
+       }},
       // All the work falls to the last thread, so the caller is left waiting.
       {"nearest_grad",
        [](const Context& ctx) {

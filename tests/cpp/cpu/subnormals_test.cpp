@@ -9,6 +9,7 @@
 #include <typeinfo>
 
 #include "math/formulas.h"
+#include "math/softmax.h"
 
 namespace pullback::test {
 namespace {
@@ -107,6 +108,29 @@ TEST(Subnormals, AreRareInActivationsOfOrdinaryAndSaturatedInputs) {
   expect_few(math::families::gated(), {.gated = gate});
   expect_few(math::families::fused(), {.multiply = false});
   expect_few(math::families::fused(), {.multiply = true});
+}
+
+template <bool kCapped>
+void expect_few_in_softmax(double spread) {
+  constexpr int kPoints = 2000;
+  std::mt19937 engine;
+  std::normal_distribution<double> normal(0, spread);
+  const double rate = kCapped ? 1.0 / 30 : 1;
+  const math::Softmax<Lane, kCapped> softmax(rate, 30, 4 * spread * rate);
+  int count = 0;
+  for (int point = 0; point < kPoints; ++point) {
+    met_subnormal = false;
+    softmax.term(softmax.shifted(Lane(point % 4 == 0 ? -INFINITY : normal(engine))));
+    count += static_cast<int>(met_subnormal);
+  }
+  EXPECT_LT(count, kPoints / 50) << "at " << spread << (kCapped ? ", capped" : "");
+}
+
+TEST(Subnormals, AreRareInTheTermsOfOrdinaryAndMaskedLogits) {
+  for (const double spread : {1e-2, 1.0, 20.0, 1e4}) {
+    expect_few_in_softmax<false>(spread);
+    expect_few_in_softmax<true>(spread);
+  }
 }
 
 template <class Norm>

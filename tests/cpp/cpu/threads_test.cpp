@@ -200,7 +200,12 @@ TEST(FloatMode, ChangesNoResultAndIsKept) {
     calls.push_back({"add", {tiny, tiny}});
     calls.push_back(
         {"full", {}, {{"shape", Dims{3}}, {"value", double(subnormal)}, {"dtype", dtype}}});
-    if (is_float(dtype)) calls.push_back({"p_norm", {tiny}, {{"p", 0.3}}});
+    if (is_float(dtype)) {
+      calls.push_back({"p_norm", {tiny}, {{"p", 0.3}}});
+      calls.push_back({"layer_norm", {tiny}, {{"eps", 0.0}}});
+      calls.push_back({"rms_norm", {tiny}, {{"eps", 1e-40}}});
+      calls.push_back({"gated", {tiny}, {{"alpha", 0.7}, {"limit", 0.1}, {"offset", 0.3}}});
+    }
 
     for (const Call& call : calls) {
       const std::vector<Array> expected = run(call);

@@ -1,5 +1,6 @@
 // Tensors of over 2^31 and 2^32 elements. Every element of a result is checked, against a small
 // call that is held to the reference. One operand at a time takes memory, at most 8 GiB.
+#include <cmath>
 #include <cstring>
 
 #include "limits/pages.h"
@@ -215,6 +216,65 @@ TEST_P(Huge, NearestGivesRowNumbersOf64Bits) {
   Tensor dx1;
   nearest_grad(ctx_, {query, points, found.indices}, found.distances, {}, {.dx1 = &dx1});
   EXPECT_EQ(only(dx1), -1 + 5 + 7);
+}
+
+TEST_P(Huge, RowOpsReachTheirLastRow) {
+  constexpr Index kDistinct = 7;
+  constexpr Index kWidth = kColumns + 1;
+  const Array few = random_.values(kBrain, {kDistinct, kWidth});
+  const Array table = random_.values(kBrain, {kWidth / 2});
+  const Index copies = edge_ / few.size() + 1;
+  const auto cycled = [&](const Array& part) {
+    const Tensor placed = place(part);
+    Shape shape = part.shape();
+    Strides strides = placed.strides();
+    shape.insert(0, copies);
+    strides.insert(0, 0);
+    return placed.as_strided(shape, strides);
+  };
+  const Array labels = random_.integers(DType::Int64, {kDistinct}, 0, kColumns);
+  const Attributes per_row{{"reduction", std::string("none")}};
+  for (const Call& call :
+       {Call{"rms_norm", {few}}, Call{"rope", {few, table, table}, {{"interleaved", Scalar(true)}}},
+        Call{"cross_entropy_grad", {few, labels, random_.values(kBrain, {kDistinct})}, per_row}}) {
+    Tensor x = block(kBrain, {copies, kDistinct, kWidth});
+    copy(ctx_, cycled(few), &x);
+    std::vector<Tensor> inputs{x};
+    for (std::size_t i = 1; i < call.inputs.size(); ++i) {
+      inputs.push_back(call.op == "rope" ? place(table) : cycled(call.inputs[i]));
+    }
+    invoke(ctx_, call, inputs, {&x});
+    EXPECT_TRUE(has_rows(x, check(call, first_only_).at(0), at_zero)) << describe(call);
+  }
+}
+
+// Liger-Kernel#251.
+TEST_P(Huge, RowSumsSeeEveryMark) {
+  const Tensor x = marked({rows_, kColumns});
+  Tensor dbias;
+  layer_norm_grad(ctx_, {repeated(kBrain, 1, x.shape())}, x, {}, {.dbias = &dbias});
+  EXPECT_EQ(read(dbias).to_vector(), totals(/*of_rows=*/false));
+
+  const Tensor labels = repeated(DType::Int32, 0, {rows_});
+  const Array losses = read(cross_entropy(ctx_, x, labels, {.reduction = LossReduction::None}));
+  std::vector<Real> sums(rows_, kColumns);
+  for (const auto& [at, value] : marks_) sums[at / kColumns] += std::expm1(value);
+  for (Index row = 0; row < rows_; ++row)
+    ASSERT_NEAR(losses[row], std::log(sums[row]), 1e-5) << row;
+}
+
+TEST_P(Huge, OneRowIsMeasuredToItsEnd) {
+  Tensor x = marked({size_});
+  Real sum = size_;
+  for (const auto& [at, value] : marks_) sum += std::expm1(value);
+  const Tensor label = repeated(DType::Int64, static_cast<double>(edge_), {});
+  EXPECT_NEAR(only(cross_entropy(ctx_, x, label)), std::log(sum) - 4, 2e-5);
+
+  rms_norm(ctx_, x, {}, {.eps = 0}, &x);
+  for (const auto& [at, value] : marks_) {
+    const double expected = value * std::sqrt(size_) / 11;
+    EXPECT_NEAR(float(x.data<BFloat16>()[at]), expected, expected / 256) << at;
+  }
 }
 
 // The first size is a rehearsal, small enough for every run of CI.
