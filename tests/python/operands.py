@@ -7,7 +7,7 @@ import numpy as np
 
 import pullback
 from calls import FUSED, assert_same_bits
-from samples import random
+from samples import random, wide_type
 
 
 @dataclass
@@ -75,7 +75,7 @@ def invocations(dtype, n=4, d=6):
             Invocation("scale", {"x": x}, {"scale": 3, "bias": 2, "bias_after_scale": False}),
         ]
     if "float" in dtype:
-        calls += float_invocations(x, y, grad, row, column)
+        calls += float_invocations(x, y, grad, row, column) + row_invocations(x, y, grad, row)
     return {call.op: call for call in calls}
 
 
@@ -104,4 +104,32 @@ def float_invocations(x, y, grad, row, column):
         Invocation("cdist_grad", points | matrix, {"p": 3}, sums=True),
         Invocation("nearest", points, {"k": 2}, sums=True),
         Invocation("nearest_grad", points | picked, {"p": 2.0}, sums=True),
+    ]
+
+
+def row_invocations(x, y, grad, row):
+    n, d = x.shape
+    weight = {"weight": random((d,), wide_type(x.dtype), 1)}
+    rms = {"eps": 0.25, "offset": 1.0}
+    gate = {"activation": "gelu_tanh", "limit": 2.0, "alpha": 1.5, "offset": 1.0}
+    tables = {"cos": y[:, : d // 2], "sin": grad[:, : d // 2]}
+    labelled = {"logits": x, "labels": (np.arange(n) + 1) % d, "class_weight": abs(row)}
+    loss = {"reduction": "none", "ignore_index": -1, "label_smoothing": 0.125, "z_loss": 0.25}
+    loss |= {"scale": 0.5, "softcap": 4.0}
+    _, stats = pullback.cross_entropy(**labelled, **loss, save_stats=True)
+    saved = {"grad": grad[:, 0], "stats": stats}
+    totals = {"total": x, "grad": grad, "grad_total": y}
+    return [
+        Invocation("rms_norm", {"x": x} | weight, rms, sums=True),
+        Invocation("rms_norm_grad", {"x": x, "grad": grad} | weight, rms, sums=True),
+        Invocation("add_rms_norm", {"x": x, "residual": y} | weight, rms, sums=True),
+        Invocation("add_rms_norm_grad", totals | weight, {"needs": (True, True)}, sums=True),
+        Invocation("layer_norm", {"x": x, "bias": row} | weight, {"eps": 0.25}, sums=True),
+        Invocation("layer_norm_grad", {"x": x, "grad": grad} | weight, {"eps": 0.25}, sums=True),
+        Invocation("gated", {"x": x, "y": y}, gate | {"interleaved": False}),
+        Invocation("gated_grad", {"x": x, "y": y, "grad": grad}, gate),
+        Invocation("rope", {"x": x} | tables, {"interleaved": True}),
+        Invocation("rope_grad", {"grad": grad} | tables, {"interleaved": False}),
+        Invocation("cross_entropy", labelled, loss | {"save_stats": True}, sums=True),
+        Invocation("cross_entropy_grad", labelled | saved, loss | {"return_loss": True}, sums=True),
     ]

@@ -10,6 +10,7 @@ from pullback import fused_elemwise_activation_grad as fused_grad
 X = np.ones((4, 6), "float32")
 INTS = np.ones((4, 6), "int32")
 FROZEN = np.broadcast_to(np.float32(1), (4, 6))
+ROW, LABELS = X[0], np.arange(4)
 FUSED = "fused_elemwise_activation"
 
 VALUE_ERRORS = [
@@ -53,6 +54,23 @@ VALUE_ERRORS = [
     (lambda: pb.full((), 2**63, "int64"), "full: .*int64"),
     (lambda: pb.full((), -(2**63) - 1, "int64"), "full: .*int64"),
     (lambda: pb.full((2, -3), 0), r"full: .*\(2, -3\)"),
+    (lambda: pb.rms_norm(1.0), r"rms_norm: x must have at least one axis, got shape \(\)"),
+    (lambda: pb.rms_norm(X, 2.0), r"rms_norm: weight .*\(6,\), got \(\)"),
+    (lambda: pb.rms_norm(X, eps=-1), "rms_norm: eps .*-1"),
+    (lambda: pb.add_rms_norm(X, ROW), r"add_rms_norm: residual .*\(6,\)"),
+    (lambda: pb.layer_norm(X, None, X), r"layer_norm: bias .*\(4, 6\)"),
+    (lambda: pb.layer_norm_grad(X, ROW, X, needs=(True, True)), "layer_norm_grad: needs"),
+    (lambda: pb.rms_norm_grad(X, ROW, X, accumulate=True), "rms_norm_grad: dx must be supplied"),
+    (lambda: pb.gated(X, X, "gelu"), "gated: activation .*gelu_tanh, gelu_erf.*gelu"),
+    (lambda: pb.gated(X, X, interleaved=True), "gated: y must be absent"),
+    (lambda: pb.gated(X, alpha=0), "gated: alpha .* 0"),
+    (lambda: pb.rope(X, X, X), r"rope: .*one entry for each pair.*\(4, 6\)"),
+    (lambda: pb.cross_entropy(X, [0, 1, 6, 2]), "cross_entropy: labels .*got 6"),
+    (lambda: pb.cross_entropy(X, LABELS, reduction="avg"), "cross_entropy: reduction .*avg"),
+    (lambda: pb.cross_entropy(X, LABELS, label_smoothing=2), "cross_entropy: label_smoothing .*2"),
+    (lambda: pb.cross_entropy(ROW, 1.5), "cross_entropy: labels must be a value of int64, got 1.5"),
+    (lambda: pb.cross_entropy_grad(X, LABELS, X[:, 0]), r"cross_entropy_grad: grad .*\(4,\)"),
+    (lambda: pb.cross_entropy_grad(X, LABELS, 1, stats=X), r"cross_entropy_grad: stats .*\(4, 2\)"),
     (lambda: pb.Shape((2, -3)), r"Shape: shape must not be negative, got \(2, -3\)"),
     (lambda: pb.set_num_threads(0), "set_num_threads: n must be .* at least 1, got 0"),
 ]
@@ -81,6 +99,16 @@ TYPE_ERRORS = [
     (lambda: pb.nearest(X, X, k=1.0), "nearest: k must be an integer, got 1.0"),
     (lambda: fused(X, X, 3), f"{FUSED}: functors must be a formula"),
     (lambda: pb.add(X > 0, X > 0), "add: .*bool"),
+    (lambda: pb.rms_norm(X, np.ones(6)), "rms_norm: weight .*float32, got float64"),
+    (lambda: pb.rms_norm(X, eps=None), "rms_norm: eps must be a real number, got None"),
+    (lambda: pb.add_rms_norm(X, None), "add_rms_norm: residual must be an array, got None"),
+    (lambda: pb.add_rms_norm(X, X, out=X), "add_rms_norm: out must be a tuple"),
+    (lambda: pb.layer_norm(INTS), "layer_norm: x .*int32"),
+    (lambda: pb.gated(X, X, np.tanh), "gated: activation must be"),
+    (lambda: pb.rope(X, ROW[:3], np.ones(3)), "rope: sin .*float64"),
+    (lambda: pb.cross_entropy(X, X), "cross_entropy: labels must be int32 or int64, got float32"),
+    (lambda: pb.cross_entropy(X, LABELS, reduction=None), "cross_entropy: reduction must be"),
+    (lambda: pb.cross_entropy(X, LABELS, ignore_index=1.0), "cross_entropy: ignore_index must be"),
     (lambda: pb.full((), "1"), "full: value must be a real number, got '1'"),
 ]
 

@@ -39,6 +39,25 @@ subtract(x, y, *, out=None)
 scale(x, scale=1.0, bias=0.0, *, bias_after_scale=True, out=None)
 full(shape, value, dtype=None, *, out=None)
 copy(x, *, out=None)
+rms_norm(x, weight=None, *, eps=1e-06, offset=0.0, out=None)
+rms_norm_grad(x, weight, grad, *, eps=1e-06, offset=0.0, needs=(True, True), out=None, \
+accumulate=False)
+add_rms_norm(x, residual, weight=None, *, eps=1e-06, offset=0.0, out=None)
+add_rms_norm_grad(total, weight, grad, grad_total=None, *, eps=1e-06, offset=0.0, \
+needs=(True, True), out=None, accumulate=False)
+layer_norm(x, weight=None, bias=None, *, eps=1e-05, out=None)
+layer_norm_grad(x, weight, grad, *, eps=1e-05, needs=(True, True, True), out=None, accumulate=False)
+gated(x, y=None, activation='silu', *, interleaved=False, limit=None, alpha=1.0, offset=0.0, \
+out=None)
+gated_grad(x, y, grad, activation='silu', *, interleaved=False, limit=None, alpha=1.0, offset=0.0, \
+needs=(True, True), out=None, accumulate=False)
+rope(x, cos, sin, *, interleaved=False, out=None)
+rope_grad(grad, cos, sin, *, interleaved=False, out=None, accumulate=False)
+cross_entropy(logits, labels, *, reduction='mean', ignore_index=-100, label_smoothing=0.0, \
+z_loss=0.0, scale=1.0, softcap=None, class_weight=None, save_stats=False, out=None)
+cross_entropy_grad(logits, labels, grad, *, reduction='mean', ignore_index=-100, \
+label_smoothing=0.0, z_loss=0.0, scale=1.0, softcap=None, class_weight=None, stats=None, \
+return_loss=False, out=None, accumulate=False)
 kernels()
 set_num_threads(n)
 get_num_threads()

@@ -47,6 +47,19 @@ def test_nearest():
     assert growth < 40
 
 
+def test_a_training_step_in_place():
+    growth = growth_in_mib(
+        [(2048, 8192), (8192,)],
+        "for rows, weight in [(x, y), (x.T, y[:2048])]:",
+        "    pullback.rope(rows, weight[:500], weight[:500], out=rows)",
+        "    pullback.layer_norm(rows, weight, weight, out=rows)",
+        "    dx, dy = pullback.rms_norm_grad(rows, weight, rows, out=(rows, None))",
+        "    labels = np.zeros(len(rows), 'int64')",
+        "    pullback.cross_entropy_grad(rows, labels, 1, return_loss=True, out=(rows, None))",
+    )
+    assert growth < 24
+
+
 @pytest.mark.parametrize("mib", [2.01, 3, 4.1])
 def test_a_result_takes_its_own_size(mib):
     growth = growth_in_mib(
