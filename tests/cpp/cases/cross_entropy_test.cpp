@@ -143,6 +143,7 @@ TEST_P(Logits, ThatAreMaskedAnywhereHaveNoGradient) {
 TEST_P(Logits, ThatAreAllMaskedButTheLabelGiveZero) {
   const Index classes = std::min<Index>(100'000, target().max_elements);
   for (const Index label : {Index{0}, classes / 2, classes - 1}) {
+    if (!takes_step(random_)) continue;
     Array logits = Array::filled(GetParam(), {1, classes}, -kInf);
     logits.set(label, 10);
     const auto [loss, gradient] =

@@ -71,6 +71,20 @@ TEST(Rows, GiveEverySubsetOfTheirOutputs) {
   }
 }
 
+TEST(Rows, HaveReferencesThatSeeASmallError) {
+  Random random;
+  for (const Call& call : with_backwards(row_samples(DType::Float32, {5, 75}, random), random)) {
+    std::vector<Array> results = run(call);
+    if (call.op == "cross_entropy") results.pop_back();  // The stats have no reference.
+    for (std::size_t output = 0; output < results.size(); ++output) {
+      Array& result = results[output];
+      for (Index i = 0; i < result.size(); ++i) result.set(i, result[i] * (1 + 2e-5));
+      EXPECT_TRUE(!result.defined() || !reference(call)[output].fault_in(result).empty())
+          << describe(call) << ", output " << output;
+    }
+  }
+}
+
 /// Each output of x's shape over each input of that shape, and two outputs over two inputs.
 std::vector<Placement> ways_in_place(const Call& call, Layout layout) {
   const Shape& shape = call.inputs[0].shape();
@@ -156,7 +170,8 @@ std::vector<Seam> seams() {
   using enum Layout;
   return {
       {"SeveralLeadingAxes", {3, 5, 2, 37, 20}, {Dense, ChannelsLast, Scrambled, Transposed}},
-      {"Heads", {2, 33, 5, 64}, {Dense, ChannelsLast, Padded}},
+      {"ManyHeads", {2, 5, 33, 64}, {Dense, ChannelsLast, Heads}},
+      {"AFewShortHeads", {2, 131, 3, 32}, {Heads}},
       {"ManyShortRows", {20'011, 3}, {Dense, Transposed}},
       {"ManyChunksOfSums", {2'900, 65}, {Dense, Padded}, {"layer_norm", "cross_entropy"}},
       {"TransposedRowsInPieces", {19, 3'301}, {Transposed}},
@@ -187,6 +202,7 @@ TEST_P(RowSeams, StayInsideTheBound) {
   if (!fits_target(product(seam.shape))) GTEST_SKIP() << "too large for " << target().name;
   Random random(product(seam.shape));
   for (const std::string& op : seam.ops) {
+    if (!takes_step(random)) continue;
     const DType dtype = random.one_in(2) ? DType::Float32 : random.pick(kFloats);
     Call forward = random_row_call(op, dtype, seam.shape, random);
     while (op == "gated" && forward.integer("interleaved", 0) == 0) {

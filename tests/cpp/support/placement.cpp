@@ -32,6 +32,7 @@ Strides strides_of(Layout layout, const Shape& shape) {
 
   const int padded_axis = scrambled                  ? static_cast<int>(dice() % rank)
                           : layout == Layout::Padded ? rank - 1
+                          : layout == Layout::Heads  ? rank - 2
                                                      : -1;
   Index stride = layout == Layout::Stepped ? 2 : scrambled && dice() % 3 == 0 ? 3 : 1;
   Strides strides = shape;
@@ -70,7 +71,7 @@ bool same_bytes(const std::vector<std::byte>& a, const std::vector<std::byte>& b
 std::string_view name(Layout layout) {
   constexpr std::array kNames = {"dense",         "unaligned", "transposed", "column-major",
                                  "channels-last", "padded",    "stepped",    "reversed",
-                                 "scrambled",     "allocated", "unwanted"};
+                                 "scrambled",     "heads",     "allocated",  "unwanted"};
   return kNames.at(static_cast<std::size_t>(layout));
 }
 

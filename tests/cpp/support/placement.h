@@ -23,6 +23,7 @@ enum class Layout {
   Stepped,       ///< Every other element.
   Reversed,      ///< All strides are negative.
   Scrambled,     ///< Some of each.
+  Heads,         ///< The last axis but one is a slice of a longer one, as q is of a packed qkv.
   Allocated,     ///< An output that the op allocates.
   Unwanted,      ///< An output that is not asked for.
 };
