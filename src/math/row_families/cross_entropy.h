@@ -52,10 +52,11 @@ class LabelledRow {
   };
 
   /// The label's logit is a good enough anchor unless the loss is above 80, so one pass does.
-  /// Smoothing needs the largest logit, or its terms would cancel.
+  /// Smoothing needs the largest logit, or its terms would cancel. So does a label near the lower
+  /// cap, or the logits far above it would be rounded to the cap's last place.
   static PULLBACK_ROW Stats measure(Row& row, const Attributes& c) {
-    if (c.spread == 0) {
-      const S anchor = row.at_label(Logits()) * c.rate;
+    if (const S anchor = row.at_label(Logits()) * c.rate;
+        c.spread == 0 && !(kCapped && all(anchor < -0.5))) {
       Softmax<S, kCapped> softmax(c.rate, c.softcap, anchor);
       auto sums = row.sum([&](auto at) PULLBACK_PASS {
         return values(at.where_label(0, softmax.term(softmax.shifted(at(Logits())))));

@@ -109,6 +109,16 @@ TEST_P(Logits, WithTheLabelAnyDistanceAboveOrBelowTheRest) {
   }
 }
 
+TEST_P(Logits, WithOnlyTheLabelNearEitherCap) {
+  for (const double cap : {30.0, 80.0, 140.0}) {
+    Call call = call_on(60, 3, [&](Index row, bool is_label) {
+      return is_label ? (row - 30) * cap / 40 : noise() / 8;
+    });
+    call.attributes["softcap"] = cap;
+    if (takes_step(random_)) check_with_backward(call);
+  }
+}
+
 TEST_P(Logits, OfEveryExponent) {
   const int lowest = format_.min_exponent - format_.digits + 1;
   const int stride = GetParam() == DType::Float64 ? 7 : 1;
