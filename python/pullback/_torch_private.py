@@ -4,7 +4,7 @@ The plain functions need some too, so this is outside `pullback.torch`, which is
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -61,6 +61,20 @@ def below_autograd(op: Any, keys: Any, arguments: Sequence[Any]) -> Any:
     """Goes on with a call from the op's autograd rule."""
     with _C._AutoDispatchBelowAutograd():
         return op.redispatch(keys & _C._after_autograd_keyset, *arguments)
+
+
+def mapped_again(
+    function: Callable[[Sequence[Any]], Sequence[Any]], tensors: Sequence[Any], axes: Sequence[Any]
+) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """From an op's vmap rule, where `torch.vmap` cannot start: the results and their mapped axes."""
+    functorch = _C._functorch
+    level = functorch.current_level()
+    pairs = zip(tensors, axes, strict=True)
+    example = [x if axis is None else functorch._add_batch_dim(x, axis, level) for x, axis in pairs]
+    with _C._SetExcludeDispatchKeyGuard(_C.DispatchKey.FuncTorchBatched, False):
+        results = function(example)
+    found = [(None, None) if y is None else functorch._unwrap_batched(y, level) for y in results]
+    return tuple(y for y, _ in found), tuple(axis for _, axis in found)
 
 
 def takes_custom_ops(kind: type[Tensor]) -> bool:

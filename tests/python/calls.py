@@ -59,7 +59,7 @@ def labels_from(array):
 
     def passes(threshold):
         flags = array > threshold
-        return flags.int() if hasattr(flags, "grad_fn") else flags.astype("int32")
+        return flags.int() if hasattr(flags, "is_meta") else flags.astype("int32")
 
     return passes(-1.5) + passes(-0.5) + passes(0.5) + passes(1.5)
 

@@ -1,4 +1,7 @@
-"""The public functions. `name` is accepted, as in Paddle's own, and ignored."""
+"""The public functions. `name` is accepted, as in Paddle's own, and ignored.
+
+`to_static` does not rewrite a function that is `unified`. It would lose its keyword-only arguments.
+"""
 
 from collections.abc import Sequence
 
@@ -44,6 +47,7 @@ def _eps(op: str, default: float, eps: float, epsilon: float | None) -> float:
     return eps if epsilon is None else either(op, default, eps=eps, epsilon=epsilon)  # type: ignore[no-any-return]
 
 
+@unified
 def rms_norm(
     x: Tensor,
     weight: Tensor | None = None,
@@ -58,6 +62,7 @@ def rms_norm(
     return apply("rms_norm", (x, weight), attributes)
 
 
+@unified
 def add_rms_norm(
     x: Tensor,
     residual: Tensor,
@@ -74,6 +79,7 @@ def add_rms_norm(
     return result, total
 
 
+@unified
 def layer_norm(
     x: Tensor,
     weight: Tensor | None = None,
@@ -95,6 +101,7 @@ def rope(
     return apply("rope", (x, cos, sin), {"interleaved": interleaved})
 
 
+@unified
 def cross_entropy(
     logits: Tensor,
     labels: Tensor,

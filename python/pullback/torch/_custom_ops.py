@@ -13,7 +13,7 @@ from torch import Tensor
 from pullback._autodiff import batching, composed
 from pullback._autodiff.op import OPS, Op
 from pullback._autodiff.shapes import with_unit_axes
-from pullback._torch_private import allowing_single_level, below_autograd
+from pullback._torch_private import allowing_single_level, below_autograd, mapped_again
 from pullback._types import Arrays, Flags
 from pullback.torch import _shapes
 from pullback.torch._autograd import Node, attach_backward
@@ -33,18 +33,6 @@ _TYPES = {
 
 def _returned(outputs: Arrays) -> Any:
     return tuple(outputs) if len(outputs) > 1 else outputs[0]
-
-
-def _mapped(function: Callable[[Arrays], Arrays], arrays: Arrays, axes: Sequence[Any]) -> Arrays:
-    """`torch.vmap`, where any array or result may be None."""
-    results: list[Any] = []
-
-    def present(*example: Any) -> Arrays:
-        results[:] = function(example)
-        return [result for result in results if result is not None]
-
-    found = iter(torch.vmap(present, tuple(axes))(*arrays))
-    return [None if result is None else next(found) for result in results]
 
 
 class _Rules:
@@ -138,9 +126,9 @@ class _ForwardRules(_Rules):
         axes = [None if i is None else 0 for i in axes]
         batch = batching.batch(TORCH, op, info.batch_size, padded, axes, [False] * len(inputs))
         if batch is None:
-            outputs = _mapped(lambda example: batching.decomposed(TORCH, op, example), padded, axes)
-        else:
-            outputs = TORCH.forward(batch[0], *batch[1])
+            found = mapped_again(lambda each: batching.decomposed(TORCH, op, each), padded, axes)
+            return tuple(map(_returned, found))
+        outputs = TORCH.forward(batch[0], *batch[1])
         return _returned(outputs), _returned([0] * len(outputs))
 
     def on_shards(self, *arguments: Any) -> Any:
@@ -203,15 +191,13 @@ class _BackwardRules(_Rules):
         values, axes = [*saved, *grads], [*of_saved, *of_grads]
         batch = batching.batch(TORCH, op, info.batch_size, values, axes, needs)
         if batch is None:
-            gradients = _mapped(
-                lambda example: batching.decomposed_backward(TORCH, op, example, needs),
-                values,
-                axes,
+            gradients, mapped = mapped_again(
+                lambda each: batching.decomposed_backward(TORCH, op, each, needs), values, axes
             )
         else:
             gradients = TORCH.backward(batch[0], *op.split(batch[1]), needs)
-        mapped = tuple(0 if needed else None for needed in operands(needs, False))
-        return self.returned(gradients, grads[0]), mapped
+            mapped = tuple(0 if needed else None for needed in needs)
+        return self.returned(gradients, grads[0]), tuple(operands(mapped))
 
 
 for _kind in OPS.values():

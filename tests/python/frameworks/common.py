@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from calls import CALLS, FUSED, Call, signature
+from calls import EVERY_CALL, FUSED, TRAINING_CALLS, Call, signature
 from samples import ACTIVATIONS
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -15,13 +15,14 @@ FORMULA_CALLS = [
     for i, name in enumerate([*ACTIVATIONS, "tanh"])
 ]
 POWER_CALLS = [Call("dist", [(2, 3), (3,)], {"p": p, "axis": 1}) for p in (0, 1, 0.5, -2, -np.inf)]
-DERIVATIVE_CALLS = [*CALLS, *FORMULA_CALLS, *POWER_CALLS]
+DERIVATIVE_CALLS = [*EVERY_CALL, *FORMULA_CALLS, *POWER_CALLS]
 
 CDIST_HESSIAN = [[0.128, -0.096], [-0.096, 0.072]]
 
 
-def differentiable_count(call):
-    return 1 if call.op == "expand_as" else len(call.shapes)
+def thinned(cases, call, step=3):
+    """The training calls take turns, which keeps the suite short."""
+    return cases[TRAINING_CALLS.index(call) % step :: step] if call in TRAINING_CALLS else cases
 
 
 def central_difference(function, inputs, directions, step=1e-6):

@@ -12,8 +12,11 @@ def op_of(fw, call, inputs):
     kind = OPS[call.op]
     defaults = inspect.signature(getattr(pullback, call.op)).parameters
     attributes = {key: v.default for key, v in defaults.items() if key in kind.field_types}
-    attributes |= call.attributes
-    if call.op == "swiglu":
+    inputs, given = call.arguments(inputs)
+    attributes |= given
+    if "class_weight" in attributes:
+        inputs = *inputs, attributes.pop("class_weight")
+    if "packed" in kind.field_types:
         attributes["packed"] = len(inputs) == 1
     if call.op == "expand_as":
         attributes["shape"] = call.shapes[1]
@@ -24,6 +27,7 @@ def composed_form(fw, call):
     """Gives the differentiable result."""
 
     def function(*inputs):
-        return fw.cast(composed.forward(fw, *op_of(fw, call, inputs))[0], inputs[0].dtype)
+        outputs = composed.forward(fw, *op_of(fw, call, inputs))
+        return fw.cast(call.one_result(outputs) if outputs[1:] else outputs[0], inputs[0].dtype)
 
     return function

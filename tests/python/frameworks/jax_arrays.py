@@ -4,7 +4,6 @@ import jax
 import numpy as np
 
 import pullback.jax
-from common import differentiable_count
 
 
 def function_of(call):
@@ -14,7 +13,7 @@ def function_of(call):
 def result_and_gradients(call):
     def function(inputs, grad):
         result, pull = jax.vjp(function_of(call), *inputs)
-        return [result, *pull(grad)[: differentiable_count(call)]]
+        return [result, *pull(grad)[: call.kernel_gradients]]
 
     return function
 

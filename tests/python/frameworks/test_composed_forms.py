@@ -8,7 +8,7 @@ import paddle_arrays
 import pullback
 import torch_arrays
 from calls import FUSED, Call, outputs_of
-from common import DERIVATIVE_CALLS, differentiable_count
+from common import DERIVATIVE_CALLS
 from composed_forms import composed_form
 from pullback.jax._calls import JAX
 from pullback.paddle._autograd import PADDLE
@@ -18,7 +18,7 @@ from samples import ACTIVATIONS, POWERS
 
 def in_torch(call, inputs, grad):
     tensors = [torch_arrays.to_torch(array) for array in inputs]
-    for tensor in tensors[: differentiable_count(call)]:
+    for tensor in tensors[: call.kernel_gradients]:
         tensor.requires_grad_()
     function, grad = composed_form(TORCH, call), torch_arrays.to_torch(grad)
     return list(
@@ -29,13 +29,13 @@ def in_torch(call, inputs, grad):
 def in_jax(call, inputs, grad):
     def both(inputs, grad):
         result, pull = jax.vjp(composed_form(JAX, call), *inputs)
-        return [result, *pull(grad)[: differentiable_count(call)]]
+        return [result, *pull(grad)[: call.kernel_gradients]]
 
     return jax.jit(both)(inputs, grad)
 
 
 def in_paddle(call, inputs, grad):
-    function, count = composed_form(PADDLE, call), differentiable_count(call)
+    function, count = composed_form(PADDLE, call), call.kernel_gradients
     return paddle_arrays.result_and_gradients(function, inputs, grad, count=count)
 
 

@@ -9,14 +9,13 @@ import pytest
 
 import pullback
 import pullback.jax as pj
-from calls import CALLS, Call, assert_same_bits, outputs_of
+from calls import EVERY_CALL, Call, assert_same_bits, outputs_of
 from common import (
     CDIST_HESSIAN,
     DERIVATIVE_CALLS,
     DEVICES,
     assert_signatures,
     central_difference,
-    differentiable_count,
 )
 from jax_arrays import assert_close, function_of, result_and_gradients
 from samples import ALL_DTYPES, HARD_CASES, check_hard_case, random, randoms
@@ -39,6 +38,13 @@ def test_signatures():
         pj,
         """
 swiglu(x, y=None)
+gated(x, y=None, activation='silu', *, interleaved=False, limit=None, alpha=1.0, offset=0.0)
+rms_norm(x, weight=None, *, eps=1e-06, offset=0.0)
+add_rms_norm(x, residual, weight=None, *, eps=1e-06, offset=0.0)
+layer_norm(x, weight=None, bias=None, *, eps=1e-05)
+rope(x, cos, sin, *, interleaved=False)
+cross_entropy(logits, labels, *, reduction='mean', ignore_index=-100, label_smoothing=0.0, \
+z_loss=0.0, scale=1.0, softcap=None, class_weight=None)
 fused_elemwise_activation(x, y, functors, *, axis=None, scale=None)
 p_norm(x, p=2.0, axis=None, *, keepdim=False, keepdims=False)
 dist(x, y, p=2.0, axis=None, *, keepdim=False, keepdims=False)
@@ -64,7 +70,7 @@ def test_hard_case(case, device):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_jit_runs_the_two_kernels_and_no_callback(call, dtype):
     inputs, grad = call.inputs(dtype), call.grad(dtype)
     compiled = jax.jit(result_and_gradients(call)).lower(inputs, grad).compile()
@@ -73,7 +79,11 @@ def test_jit_runs_the_two_kernels_and_no_callback(call, dtype):
         == compiled.as_text().count('target="pullback"')
         == 2
     )
-    assert_same_bits(list(map(np.asarray, compiled(inputs, grad))), outputs_of(call, inputs, grad))
+    actual, expected = list(map(np.asarray, compiled(inputs, grad))), outputs_of(call, inputs, grad)
+    if call.op == "cross_entropy" and "reduction" not in call.attributes:  # JAX takes the mean.
+        assert_close(*([array.astype("float32") for array in each] for each in (actual, expected)))
+    else:
+        assert_same_bits(actual, expected)
 
 
 @pytest.mark.parametrize("call", DERIVATIVE_CALLS, ids=str)
@@ -108,13 +118,13 @@ def test_a_third_derivative():
     assert_close(*(jax.jit(jax.grad(jax.grad(jax.grad(f))))(0.7) for f in (ours, plain)))
 
 
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_vmap_of_grad_and_grad_of_vmap(call):
     stacks, grads = (
         randoms(*((3, *shape) for shape in call.shapes)),
         random((3, *call.grad().shape), seed=9),
     )
-    count = differentiable_count(call)
+    count = call.kernel_gradients
     for axes in set(itertools.product((0, None), repeat=len(stacks))) - {(None,) * len(stacks)}:
         inputs = [
             stack[0] if axis is None else stack for stack, axis in zip(stacks, axes, strict=True)

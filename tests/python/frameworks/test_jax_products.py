@@ -9,7 +9,8 @@ import pytest
 from jax import P
 from jax.sharding import AxisType, NamedSharding
 
-from calls import CALLS
+from calls import EVERY_CALL
+from common import thinned
 from composed_forms import composed_form
 from jax_arrays import function_of
 from pullback.jax._calls import JAX
@@ -67,7 +68,7 @@ TRANSFORMS = [vmap_of_all, vmap_of_first, grad, jvp, linearized, scanned, checkp
 def setting(call):
     """The inputs that have gradients, and the op and its composed form as functions of them."""
     inputs = call.inputs("float64")
-    held = [inputs.pop()] if call.op == "expand_as" else []
+    inputs, held = inputs[: call.differentiable], inputs[call.differentiable :]
     ours, plain = function_of(call), composed_form(JAX, call)
     return inputs, lambda xs: ours(*xs, *held), lambda xs: plain(*xs, *held)
 
@@ -100,18 +101,19 @@ def in_float64():
         yield
 
 
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_pairs(call):
     inputs, ours, plain = setting(call)
     chains = [*itertools.product(TRANSFORMS, repeat=2), (grad, grad, scanned), (jvp, grad, scanned)]
+    chains = thinned(chains, call, 5)
     assert_same(chains, run(chains, ours, inputs), run(chains, plain, inputs))
 
 
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=lambda kind: kind.name)
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_pairs_on_a_mesh(call, kind):
     inputs, ours, plain = setting(call)
-    chains = list(itertools.product([vmap_of_first, grad, jvp], repeat=2))
+    chains = thinned(list(itertools.product([vmap_of_first, grad, jvp], repeat=2)), call, 4)
     expected = run(chains, plain, inputs)
     mesh = jax.make_mesh((2,), ("a",), (kind,), devices=jax.devices("cpu")[:2])
     sharded = [jax.device_put(x, NamedSharding(mesh, P())) for x in inputs]

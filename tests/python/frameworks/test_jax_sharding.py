@@ -10,7 +10,7 @@ from jax import P
 from jax.sharding import AxisType, NamedSharding
 
 import pullback.jax as pj
-from calls import CALLS, FUSED, Call, outputs_of
+from calls import EVERY_CALL, FUSED, Call, outputs_of
 from jax_arrays import assert_close, function_of, result_and_gradients
 
 
@@ -44,10 +44,10 @@ def collectives(compiled):
 
 
 @pytest.mark.parametrize("names", ["ab", "ba"])
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_any_sharding_gives_the_unsharded_result(call, names, mesh):
     inputs = []
-    for array, order in zip(call.inputs(), (names, "ab"), strict=False):
+    for array, order in zip(call.inputs(), (names, "ab", names), strict=False):
         free = iter(order)
         inputs.append(put(mesh, array, *(None if n % 2 else next(free, None) for n in array.shape)))
     compiled_step(call, inputs)
@@ -65,6 +65,9 @@ def test_any_sharding_gives_the_unsharded_result(call, names, mesh):
             [("a", "b"), ("b",)],
             {"all-reduce"},
         ),
+        (Call("layer_norm", [(8, 6), (6,), (6,)]), [(("a", "b"),), (), ()], {"all-reduce"}),
+        (Call("rope", [(8, 4, 6), (4, 3), (4, 3)]), [("a", "b"), ("b",), ("b",)], set()),
+        (Call("cross_entropy", [(8, 6), (8,)], {"ignore_index": 1}), [("a",)] * 2, {"all-reduce"}),
         (Call("cdist", [(8, 3), (6, 3)]), [("a",), ("b",)], {"all-reduce"}),
     ],
     ids=str,

@@ -11,7 +11,7 @@ from jax import P, export
 from jax.sharding import AxisType, NamedSharding
 
 import pullback.jax as pj
-from calls import CALLS, FUSED, Call, assert_same_bits, outputs_of
+from calls import EVERY_CALL, FUSED, Call, assert_same_bits, outputs_of
 from common import FORMS
 from jax_arrays import assert_close, function_of, result_and_gradients
 from pullback._autodiff.op import OPS
@@ -113,7 +113,7 @@ def test_another_op_cannot(function):
         jax.linear_transpose(function, X)(function(X))
 
 
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_export_with_a_symbolic_batch(call):
     def typed(array):
         return jax.ShapeDtypeStruct([batch if n == 4 else n for n in array.shape], array.dtype)
@@ -130,7 +130,7 @@ def test_export_with_a_symbolic_batch(call):
         assert_close(exported.call(inputs, grad), outputs_of(resized, inputs, grad))
 
 
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_dense_arrays_never_take_the_composed_form(call, monkeypatch):
     for kind in OPS.values():
         monkeypatch.setattr(kind, "composed", None)
@@ -159,7 +159,7 @@ def on_mesh(kind, array, *spec):
     return jax.device_put(array, NamedSharding(mesh, P(*spec)))
 
 
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_grad_of_vmap_along_an_explicit_mesh_axis(call):
     x, *rest = call.inputs()
     stack = np.stack([x, -x, 2 * x, x + 1])
@@ -168,19 +168,21 @@ def test_grad_of_vmap_along_an_explicit_mesh_axis(call):
         return jnp.sin(jax.vmap(lambda x: function_of(call)(x, *rest))(stack)).sum()
 
     gradients = jax.grad(loss, range(len(call.shapes)))
-    expected = gradients(stack, *rest)
+    expected = jax.jit(gradients)(stack, *rest)
     inputs = [
         on_mesh(AxisType.Explicit, stack, "a"),
         *(on_mesh(AxisType.Explicit, y) for y in rest),
     ]
     with jax.set_mesh(inputs[0].sharding.mesh):
-        for function in (gradients, jax.jit(gradients)):
+        # Outside jit each of the reduction's array operations is a program to compile.
+        is_slow = len(call.shapes) == 3 and call.op == "cross_entropy"
+        for function in (jax.jit(gradients), gradients)[: 2 - is_slow]:
             actual = function(*inputs)
             assert_close(actual, expected)
             assert actual[0].sharding.spec[0] == "a"
 
 
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_a_mesh_without_shardy(call):
     x, *rest = inputs = call.inputs()
     jax.config.update("jax_use_shardy_partitioner", False)

@@ -7,14 +7,13 @@ import paddle
 import pytest
 
 import pullback.paddle as pp
-from calls import CALLS, Call, assert_same_bits, outputs_of
+from calls import EVERY_CALL, Call, assert_same_bits, outputs_of
 from common import (
     CDIST_HESSIAN,
     DERIVATIVE_CALLS,
     DEVICES,
     assert_signatures,
     central_difference,
-    differentiable_count,
 )
 from paddle_arrays import result_and_gradients, to_paddle
 from samples import HARD_CASES, check_hard_case, random, randoms
@@ -25,6 +24,14 @@ def test_signatures():
         pp,
         """
 swiglu(x, y=None, name=None)
+gated(x, y=None, activation='silu', *, interleaved=False, limit=None, alpha=1.0, offset=0.0, \
+name=None)
+rms_norm(x, weight=None, *, eps=1e-06, offset=0.0, epsilon=None, name=None)
+add_rms_norm(x, residual, weight=None, *, eps=1e-06, offset=0.0, epsilon=None, name=None)
+layer_norm(x, weight=None, bias=None, *, eps=1e-05, epsilon=None, name=None)
+rope(x, cos, sin, *, interleaved=False, name=None)
+cross_entropy(logits, labels, *, reduction='mean', ignore_index=-100, label_smoothing=0.0, \
+z_loss=0.0, scale=1.0, softcap=None, class_weight=None, weight=None, name=None)
 fused_elemwise_activation(x, y, functors, *, axis=None, scale=None, name=None)
 p_norm(x, p=2.0, axis=None, *, keepdim=False, name=None)
 dist(x, y, p=2.0, axis=None, *, keepdim=False, name=None)
@@ -54,11 +61,11 @@ def test_hard_case(case, device):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_first_derivatives_have_the_kernels_bits(call, dtype):
     inputs, grad = call.inputs(dtype), call.grad(dtype)
     actual = result_and_gradients(
-        partial(call.apply, pp), inputs, grad, count=differentiable_count(call)
+        partial(call.apply, pp), inputs, grad, count=call.kernel_gradients
     )
     assert_same_bits(actual, outputs_of(call, inputs, grad))
 

@@ -11,8 +11,7 @@ from paddle.static import InputSpec
 
 import pullback
 import pullback.paddle as pp
-from calls import CALLS, FUSED, Call, assert_same_bits, outputs_of
-from common import differentiable_count
+from calls import EVERY_CALL, FUSED, Call, assert_same_bits, labels_from, outputs_of
 from paddle_arrays import result_and_gradients, to_numpy, to_paddle
 from pullback._autodiff.op import OPS
 from samples import random
@@ -24,7 +23,7 @@ def assert_close(actual, expected):
 
 
 def gradients_of(call, inputs):
-    return [x.grad.numpy() for x in inputs[: differentiable_count(call)]]
+    return [x.grad.numpy() for x in inputs[: call.kernel_gradients]]
 
 
 def test_an_attribute_is_read_once():
@@ -58,7 +57,7 @@ CHANGES = {
 
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("which", ["result", "input"])
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_a_value_that_is_changed_in_place_never_changes_a_gradient(call, which, change):
     leaves = [to_paddle(array) for array in call.inputs()]
     inputs = [leaf * 1 for leaf in leaves]
@@ -83,7 +82,7 @@ def test_changed_indices_are_noticed():
 
 
 @pytest.mark.parametrize("create_graph", [False, True])
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_a_graph_that_no_backward_follows_is_freed(call, create_graph):
     inputs = [to_paddle(array) * 1 for array in call.inputs()]
     result = call.apply(pp, *inputs)
@@ -97,7 +96,7 @@ def test_a_graph_that_no_backward_follows_is_freed(call, create_graph):
         gc.enable()
 
 
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_a_second_backward(call):
     inputs = [to_paddle(array) for array in call.inputs()]
     loss = call.apply(pp, *inputs).sum()
@@ -122,29 +121,34 @@ def test_recompute(reentrant):
     assert_same_bits(x.grad.numpy(), y.grad.numpy())
 
 
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_dense_tensors_never_take_the_composed_form(call, monkeypatch):
     for kind in OPS.values():
         monkeypatch.setattr(kind, "composed", None)
-    inputs, grad, count = call.inputs(), call.grad(), differentiable_count(call)
+    inputs, grad, count = call.inputs(), call.grad(), call.kernel_gradients
     actual = result_and_gradients(partial(call.apply, pp), inputs, grad, count=count)
     assert_same_bits(actual, outputs_of(call, inputs, grad))
 
 
 def as_function(call):
-    function, attributes = getattr(pp, call.op), call.attributes
+    op, function, attributes = call.op, getattr(pp, call.op), call.attributes
 
     def of_one(x):
         return function(x, **attributes)
 
     def of_two(x, y):
-        return function(x, y, **attributes)
+        return function(x, labels_from(y) if op == "cross_entropy" else y, **attributes)
 
-    return of_one if len(call.shapes) == 1 else of_two
+    def of_three(x, y, z):
+        if op == "cross_entropy":
+            return function(x, labels_from(z), class_weight=y, **attributes)
+        return function(x, y, z, **attributes)
+
+    return (of_one, of_two, of_three)[len(call.shapes) - 1]
 
 
 @pytest.mark.parametrize("mode", ["bytecode", "full graph", "any batch"])
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_to_static(call, mode):
     specs = [InputSpec([None if n == 4 else n for n in shape]) for shape in call.shapes]
     static = paddle.jit.to_static(
@@ -154,8 +158,7 @@ def test_to_static(call, mode):
         shapes = [tuple(rows if n == 4 else n for n in shape) for shape in call.shapes]
         resized = Call(call.op, shapes, call.attributes)
         inputs, grad = [to_paddle(array) for array in resized.inputs()], resized.grad()
-        result = static(*inputs)
-        result = result[0] if call.op == "nearest" else result
+        result = call.one_result(static(*inputs))
         result.backward(to_paddle(grad, stop_gradient=True))
         actual = [result.numpy(), *gradients_of(call, inputs)]
         assert_close(actual, outputs_of(resized, resized.inputs(), grad))
@@ -236,7 +239,7 @@ def test_a_sparse_tensor_is_refused():
             module.swiglu(sparse)
 
 
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_a_distributed_tensor(call):
     mesh, placements = paddle.distributed.ProcessMesh([0]), [paddle.distributed.Shard(0)]
     inputs = [

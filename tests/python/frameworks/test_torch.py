@@ -8,7 +8,7 @@ from torch.utils.checkpoint import checkpoint
 
 import pullback
 import pullback.torch as pt
-from calls import CALLS, Call, assert_same_bits, outputs_of
+from calls import EVERY_CALL, Call, assert_same_bits, outputs_of
 from common import CDIST_HESSIAN, DERIVATIVE_CALLS, DEVICES, assert_signatures
 from samples import HARD_CASES, check_hard_case
 from torch_arrays import function_of, leaves, result_and_gradients, to_numpy, to_torch
@@ -19,6 +19,13 @@ def test_signatures():
         pt,
         """
 swiglu(x, y=None)
+gated(x, y=None, activation='silu', *, interleaved=False, limit=None, alpha=1.0, offset=0.0)
+rms_norm(x, weight=None, *, eps=1e-06, offset=0.0)
+add_rms_norm(x, residual, weight=None, *, eps=1e-06, offset=0.0)
+layer_norm(x, weight=None, bias=None, *, eps=1e-05)
+rope(x, cos, sin, *, interleaved=False)
+cross_entropy(logits, labels, *, reduction='mean', ignore_index=-100, label_smoothing=0.0, \
+z_loss=0.0, scale=1.0, softcap=None, class_weight=None, weight=None)
 fused_elemwise_activation(x, y, functors, *, axis=None, scale=None, dim=None)
 p_norm(x, p=2.0, axis=None, *, keepdim=False, dim=None)
 dist(x, y, p=2.0, axis=None, *, keepdim=False, dim=None)
@@ -46,7 +53,7 @@ def test_hard_case(case, device):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_first_derivatives_have_the_kernels_bits(call, dtype):
     grad = call.grad(dtype)
     actual = result_and_gradients(function_of(call), leaves(call, dtype), to_torch(grad))
@@ -56,7 +63,7 @@ def test_first_derivatives_have_the_kernels_bits(call, dtype):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("call", DERIVATIVE_CALLS, ids=str)
 def test_gradcheck_and_gradgradcheck(call, device):
-    inputs = leaves(call, "float64", device)
+    inputs = leaves(call, "float64", device, every=True)
     checks = {"check_batched_grad": True, "fast_mode": True}
     assert torch.autograd.gradcheck(
         function_of(call), inputs, check_forward_ad=True, check_batched_forward_grad=True, **checks
@@ -72,7 +79,9 @@ def test_third_derivatives(call):
         loss = function_of(call)(*inputs).sin().sum()
         return torch.autograd.grad(loss, [x for x in inputs if x.requires_grad], create_graph=True)
 
-    assert torch.autograd.gradgradcheck(gradients, leaves(call, "float64"), fast_mode=True)
+    assert torch.autograd.gradgradcheck(
+        gradients, leaves(call, "float64", every=True), fast_mode=True
+    )
 
 
 def test_the_hessian_of_cdist():
@@ -142,7 +151,7 @@ def test_a_second_backward_finds_its_inputs_intact():
     assert_close(first, torch.autograd.grad((torch.nn.functional.silu(h) * h).sum(), a)[0])
 
 
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_the_zero_stride_gradient_of_sum(call):
     inputs = leaves(call)
     function_of(call)(*inputs).sum().backward()

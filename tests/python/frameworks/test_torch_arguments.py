@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 import pullback
 import pullback.torch as pt
-from calls import CALLS, Call, assert_same_bits
+from calls import EVERY_CALL, Call, assert_same_bits
 from pullback._autodiff.op import OPS
 from torch_arrays import function_of, leaves, result_and_gradients, to_numpy, to_torch
 
@@ -46,15 +46,16 @@ def mutable_forms(value):
     return forms
 
 
-@pytest.mark.parametrize("call", [call for call in CALLS if call.attributes], ids=str)
+@pytest.mark.parametrize("call", [call for call in EVERY_CALL if call.attributes], ids=str)
 def test_an_attribute_is_read_once(call, path):
     inputs, grad = leaves(call), to_torch(call.grad())
     expected = result_and_gradients(function_of(call), inputs, grad)[1:]
+    wanted = inputs[: call.kernel_gradients]
     for name, value in call.attributes.items():
         for form, spoil in mutable_forms(value):
             result = path(function_of(Call(call.op, [], call.attributes | {name: form})))(*inputs)
             spoil(form)
-            assert_close(torch.autograd.grad(result, inputs, grad), expected, rtol=0, atol=0)
+            assert_close(torch.autograd.grad(result, wanted, grad), expected, rtol=0, atol=0)
 
 
 def test_an_attribute_with_a_tangent_is_refused():
@@ -92,7 +93,9 @@ def test_any_operands_promote_as_in_pytorch():
             assert pt.dist(x, y).dtype == pt.dist(y, x).dtype == dtype.to_real(), (x, y)
 
 
-@pytest.mark.parametrize("call", [c for c in CALLS if len(c.shapes) == 2][:-1], ids=str)
+@pytest.mark.parametrize(
+    "call", [c for c in EVERY_CALL if len(c.shapes) == 2 and c.op != "expand_as"], ids=str
+)
 def test_a_meta_tensor_beside_a_cpu_one_is_refused(call, path):
     x, y = leaves(call)
     for inputs in [(x.to("meta"), y), (x, y.to("meta"))]:
@@ -128,7 +131,7 @@ SQUARE_CALLS = [Call("cdist", [(3, 3), (3, 3)]), Call("nearest", [(3, 3), (3, 3)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("call", [*CALLS, *SQUARE_CALLS], ids=str)
+@pytest.mark.parametrize("call", [*EVERY_CALL, *SQUARE_CALLS], ids=str)
 def test_both_paths_save_the_same_and_give_the_same_strides(call, dtype):
     def observed(path, inputs, grad):
         saved = []
@@ -145,7 +148,7 @@ def test_both_paths_save_the_same_and_give_the_same_strides(call, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_checkpointing_when_only_the_backward_is_mapped(call, dtype):
     inputs, grad = leaves(call, dtype), to_torch(call.grad(dtype))
     wanted, grads = [x for x in inputs if x.requires_grad], torch.stack([grad, -grad])
@@ -158,7 +161,7 @@ def test_checkpointing_when_only_the_backward_is_mapped(call, dtype):
         assert_close(actual, [torch.stack([g, -g]) for g in expected])
 
 
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_dense_tensors_never_take_the_composed_form(call, path, monkeypatch):
     for kind in OPS.values():
         monkeypatch.setattr(kind, "composed", None)
@@ -166,7 +169,7 @@ def test_dense_tensors_never_take_the_composed_form(call, path, monkeypatch):
     assert_close(to_numpy(result), call.apply(pullback, *call.inputs()))
 
 
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_a_profile_names_the_forward_and_the_backward(call):
     with torch.profiler.profile() as profile:
         result_and_gradients(function_of(call), leaves(call), to_torch(call.grad()))
@@ -187,6 +190,11 @@ def jagged(rows):
         lambda x: pt.fused_elemwise_activation(x, torch.arange(6.0), "gelu_erf(x + y)"),
         lambda x: pt.fused_elemwise_activation(x, 0.3, "gelu_tanh(x * y)"),
         lambda x: pt.fused_elemwise_activation(x, pt.p_norm(x, dim=-1, keepdim=True), "mul,relu"),
+        lambda x: pt.gated(x, interleaved=True, limit=1),
+        lambda x: pt.rms_norm(x, torch.arange(6.0)),
+        lambda x: pt.layer_norm(x, None, torch.arange(6.0)),
+        lambda x: torch.mul(*pt.add_rms_norm(x, x.cos(), torch.arange(6.0))),
+        lambda x: pt.rope(x, torch.ones(2), torch.arange(2.0)),
         lambda x: pt.cdist(x, torch.eye(6)),
         lambda x: pt.nearest(x, torch.eye(6), k=2)[0],
         lambda x: pt.p_norm(x, dim=-1, keepdim=True),
@@ -217,7 +225,7 @@ def test_a_norm_across_a_jagged_axis(p):
     assert_close(pt.p_norm(jagged(rows), p, 1), torch.stack([pt.p_norm(x, p, 0) for x in rows]))
 
 
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_a_subclass_that_knows_only_pytorchs_ops(call):
     class Strict(TwoTensor):
         @classmethod

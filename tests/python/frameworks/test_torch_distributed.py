@@ -21,7 +21,7 @@ from torch.distributed.tensor.debug import CommDebugMode
 from torch.testing import assert_close
 
 import pullback.torch as pt
-from calls import CALLS, Call
+from calls import EVERY_CALL, Call
 from torch_arrays import function_of, leaves, result_and_gradients, to_torch
 
 
@@ -61,8 +61,8 @@ def fsdp2(mesh):
 
 
 def every_placement_of_every_op(mesh):
-    for call in CALLS:
-        inputs, grad = leaves(call), to_torch(call.grad())
+    for call in EVERY_CALL:
+        inputs, grad = leaves(call, every=True), to_torch(call.grad())
         expected = result_and_gradients(function_of(call), inputs, grad)
         choices = [[Replicate(), *map(Shard, range(x.ndim))] for x in inputs]
         for placements in itertools.product(*choices):
@@ -93,6 +93,36 @@ def elementwise_work_stays_local(mesh):
     assert [output.placements for output in outputs] == [(Shard(1),)] * 3
 
 
+def a_mean_divides_by_the_rows_of_every_rank(mesh):
+    logits, weight = leaves(Call("any", [(5, 6), (6,)]))
+    labels = torch.tensor([0, 5, 2, -100, -100])  # The second rank has no row that counts.
+    for weights in ([], [weight]):
+
+        def loss(logits, labels, weight=None):
+            return pt.cross_entropy(logits, labels, weight=weight)
+
+        sharded = [distribute_tensor(x, mesh, [Shard(0)]) for x in (logits, labels, *weights)]
+        expected = torch.nn.functional.cross_entropy(logits, labels, *(w.detach() for w in weights))
+        for function in (loss, torch.compile(loss, backend="aot_eager", fullgraph=True)):
+            result, dlogits, *_ = result_and_gradients(function, sharded, None)
+            assert (result.placements, dlogits.placements) == ((Replicate(),), (Shard(0),))
+            assert_close(result.to_local(), expected)
+            assert_close(whole(dlogits), *torch.autograd.grad(expected, logits, retain_graph=True))
+
+
+def sharded_rows_stay_local(mesh):
+    x, *rest = leaves(Call("any", [(4, 6), (6,), (3,)]))
+    x = distribute_tensor(x, mesh, [Shard(0)])
+    weight, table = (distribute_tensor(t, mesh) for t in rest)
+    labels = distribute_tensor(torch.arange(4), mesh, [Shard(0)])
+    with CommDebugMode() as traffic:
+        hidden, total = pt.add_rms_norm(pt.rope(x, table, table), x, weight)
+        losses = pt.cross_entropy(pt.layer_norm(hidden + total), labels, reduction="none")
+        (dx,) = torch.autograd.grad(losses, x, torch.ones_like(losses))
+    assert traffic.get_total_counts() == 0
+    assert losses.placements == dx.placements == (Shard(0),)
+
+
 def dtensors_compile(mesh):
     x = distribute_tensor(
         torch.linspace(-1, 1, 24).reshape(4, 6), mesh, [Shard(0)]
@@ -113,6 +143,8 @@ CHECKS = [
     packed_swiglu_does_not_pair_the_halves_of_a_shard,
     a_partial_sum_is_completed_first,
     elementwise_work_stays_local,
+    a_mean_divides_by_the_rows_of_every_rank,
+    sharded_rows_stay_local,
     dtensors_compile,
 ]
 

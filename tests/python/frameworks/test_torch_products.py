@@ -10,7 +10,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
-from calls import CALLS
+from calls import EVERY_CALL
+from common import thinned
 from composed_forms import composed_form
 from pullback.torch._framework import TORCH
 from torch_arrays import function_of, to_torch
@@ -149,13 +150,16 @@ def forget_compiled_code():
 def setting(call):
     """The inputs that have gradients, and the op and its composed form as functions of them."""
     inputs = [to_torch(array) for array in call.inputs("float64")]
-    held = [inputs.pop()] if call.op == "expand_as" else []
+    inputs, held = inputs[: call.differentiable], inputs[call.differentiable :]
     ours, plain = function_of(call), composed_form(TORCH, call)
     return inputs, lambda *xs: ours(*xs, *held), lambda *xs: plain(*xs, *held)
 
 
-@pytest.mark.parametrize("call", CALLS, ids=str)
-@pytest.mark.parametrize(("outer", "inner"), PAIRS)
+@pytest.mark.parametrize(
+    ("outer", "inner", "call"),
+    [(*pair, call) for call in EVERY_CALL for pair in thinned(PAIRS, call)],
+    ids=lambda value: getattr(value, "__name__", str(value)),
+)
 def test_pair(outer, inner, call):
     inputs, ours, plain = setting(call)
     for transform in (inner, outer):
@@ -164,7 +168,7 @@ def test_pair(outer, inner, call):
     assert_same(ours(*inputs), plain(*inputs))
 
 
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_every_transform_of_an_exported_program(call):
     inputs, ours, plain = setting(call)
     program = exported(ours, inputs)

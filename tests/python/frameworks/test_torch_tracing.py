@@ -12,7 +12,7 @@ from torch.export import Dim
 from torch.testing import assert_close
 
 import pullback.torch as pt
-from calls import CALLS, Call
+from calls import EVERY_CALL, Call
 from common import DERIVATIVE_CALLS
 from torch_arrays import function_of, leaves, result_and_gradients, to_torch
 
@@ -80,6 +80,9 @@ def test_an_attribute_computed_from_a_dynamic_size(function):
         lambda x, y, n: pt.fused_elemwise_activation(x, x[:, 0], "x * silu(y)", axis=0),
         lambda x, y, n: pt.p_norm(x, dim=0),
         lambda x, y, n: pt.dist(x, y[0], 3, dim=1, keepdim=True),
+        lambda x, y, n: pt.layer_norm(pt.add_rms_norm(x, x.cos(), y[0])[0], y[1], y[2]),
+        lambda x, y, n: pt.rope(x, x[:, :2], x[:, 2:4]),
+        lambda x, y, n: pt.cross_entropy(x, x.argmin(1), weight=y[0].exp()),
         lambda x, y, n: pt.cdist(x, y),
         lambda x, y, n: pt.nearest(y, x, k=3)[0],
         lambda x, y, n: pt.nearest(x, y, k=n)[0],
@@ -116,7 +119,7 @@ def test_export_of_pairwise_ops_with_dynamic_sizes(function, strict):
         assert_close(*(result_and_gradients(f, inputs, grad) for f in (program.module(), function)))
 
 
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_a_saved_program_loads(call):
     inputs, file = [x.detach() for x in leaves(call)], io.BytesIO()
     torch.export.save(torch.export.export(Model(function_of(call)), tuple(inputs)), file)
@@ -124,7 +127,7 @@ def test_a_saved_program_loads(call):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_compiled_autograd(call, dtype):
     inputs, grad = leaves(call, dtype), to_torch(call.grad(dtype))
     expected = result_and_gradients(function_of(call), inputs, grad)[1:]
@@ -176,13 +179,14 @@ def test_16_bit_norms_and_numbers_compile(autocast):
         assert_close(compiled(function)(x, number), function(x, number), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 @pytest.mark.parametrize("tracer", ["fx", "jit"])
 def test_the_older_tracers(tracer, call):
     if tracer == "jit" and not hasattr(torch.jit, "trace"):
         pytest.skip("this PyTorch has no jit.trace")
     inputs, function = leaves(call), function_of(call)
-    fixed = (lambda x: function(x)) if len(inputs) == 1 else (lambda x, y: function(x, y))
+    arities = lambda x: function(x), lambda x, y: function(x, y), lambda x, y, z: function(x, y, z)
+    fixed = arities[len(inputs) - 1]
     others = tuple(x.detach() + 1 for x in inputs)
     traced = torch.fx.symbolic_trace(fixed) if tracer == "fx" else torch.jit.trace(fixed, others)
     assert_close(traced(*inputs), function(*inputs), rtol=0, atol=0)

@@ -9,8 +9,8 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import pullback.torch as pt
-from calls import CALLS, Call
-from common import DERIVATIVE_CALLS, DEVICES, differentiable_count
+from calls import EVERY_CALL, Call
+from common import DERIVATIVE_CALLS, DEVICES
 from samples import randoms
 from torch_arrays import function_of, leaves, result_and_gradients, to_torch
 
@@ -24,13 +24,13 @@ def loss_of(call):
     return lambda *inputs: function_of(call)(*inputs).sin().sum()
 
 
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_vmap_gives_each_example_its_result_and_gradients(call):
     examples = [
         randoms(*([3, *shape] for shape in call.shapes))[i] for i in range(len(call.shapes))
     ]
     stacks = [to_torch(array).movedim(0, -1) for array in examples]
-    gradients = grad(loss_of(call), tuple(range(differentiable_count(call))))
+    gradients = grad(loss_of(call), tuple(range(call.kernel_gradients)))
     for axes in set(itertools.product((-1, None), repeat=len(stacks))) - {(None,) * len(stacks)}:
         inputs = [
             stack if axis else stack[..., 0] for stack, axis in zip(stacks, axes, strict=True)
@@ -51,7 +51,7 @@ def test_vmap_gives_each_example_its_result_and_gradients(call):
 @pytest.mark.parametrize("call", DERIVATIVE_CALLS, ids=str)
 def test_every_order_of_forward_and_reverse_gives_one_hessian(call):
     inputs = tuple(to_torch(array) for array in call.inputs("float64"))
-    count = differentiable_count(call)
+    count = call.kernel_gradients
     expected = torch.autograd.functional.hessian(
         lambda *x: loss_of(call)(*x, *inputs[count:]), inputs[:count]
     )
@@ -74,7 +74,7 @@ class Recorder(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_opcheck(call, device):
     inputs = [to_torch(array, device) for array in call.inputs()]
     with Recorder() as recorder:
@@ -84,14 +84,17 @@ def test_opcheck(call, device):
 
     def fresh(values, requires_grad):
         return [
-            v.detach().requires_grad_(requires_grad) if torch.is_tensor(v) else v for v in values
+            v.detach().requires_grad_(requires_grad and v.is_floating_point())
+            if torch.is_tensor(v)
+            else v
+            for v in values
         ]
 
     torch.library.opcheck(forward, fresh(arguments, True))
     torch.library.opcheck(backward, fresh(saved, False))
 
 
-@pytest.mark.parametrize("call", CALLS, ids=str)
+@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_one_graph_serves_every_size(call):
     def function(*inputs):
         return call.apply(pt, *inputs)

@@ -22,11 +22,10 @@ def to_numpy(tensor):
     return np.asarray(tensor.numpy())
 
 
-def leaves(call, dtype="float32", device="cpu"):
-    """The inputs, of which all require grad but the y of expand_as."""
-    inputs = [to_torch(array, device, requires_grad=True) for array in call.inputs(dtype)]
-    inputs[-1].requires_grad_(call.op != "expand_as")
-    return inputs
+def leaves(call, dtype="float32", device="cpu", every=False):
+    """The inputs. Those require grad that get it from the kernel, or every one that can."""
+    count = call.differentiable if every else call.kernel_gradients
+    return [to_torch(array, device, i < count) for i, array in enumerate(call.inputs(dtype))]
 
 
 def function_of(call):
