@@ -66,7 +66,7 @@ def below_autograd(op: Any, keys: Any, arguments: Sequence[Any]) -> Any:
 def mapped_again(
     function: Callable[[Sequence[Any]], Sequence[Any]], tensors: Sequence[Any], axes: Sequence[Any]
 ) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    """From an op's vmap rule, where `torch.vmap` cannot start: the results and their mapped axes."""
+    """From an op's vmap rule, where `torch.vmap` cannot start. Gives results and mapped axes."""
     functorch = _C._functorch
     level = functorch.current_level()
     pairs = zip(tensors, axes, strict=True)
@@ -81,6 +81,10 @@ def takes_custom_ops(kind: type[Tensor]) -> bool:
     """A subclass that dispatches for itself may know only PyTorch's ops. These few pass any on."""
     generic = ("FakeTensor", "FunctionalTensor", "AsyncCollectiveTensor")
     return kind.__torch_dispatch__ is Tensor.__torch_dispatch__ or kind.__name__ in generic
+
+
+def jagged_axis(tensor: Any) -> int:
+    return tensor._ragged_idx  # type: ignore[no-any-return]
 
 
 def may_have_tangent(tensor: Tensor) -> bool:

@@ -155,7 +155,8 @@ class CrossEntropy(RowLosses):
     def decomposed(self, fw: Framework, *inputs: Any) -> Arrays:
         logits, labels, weight = inputs
         if self.couples_rows():
-            losses, stats = fw.forward(self.unreduced(), *inputs)
+            (weight,) = widened(fw, [weight])  # The two parts of its gradient may cancel.
+            losses, stats = fw.forward(self.unreduced(), logits, labels, weight)
             return self._reduced(fw, losses, labels, weight), stats
         _, stats = fw.forward(self, logits, labels, None)  # They do not depend on the weights.
         return self.row_losses(fw, *widened(fw, inputs)), stats

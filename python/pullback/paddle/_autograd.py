@@ -167,7 +167,8 @@ class Paddle(PaddleArrays):
         if not op.adds_residual:
             return _Call(op, inputs).apply(Forward)
         *results, total = Forward.run(_Call(op, inputs))
-        outputs = *results, total.reshape(total.shape)  # A view: `detach` would count as in place.
+        # PyLayer would take `detach`, or a reshape that changes nothing, for a write in place.
+        outputs = *results, total.transpose(list(range(total.ndim)))
         (total,) = _Call(op, inputs[:2], outputs=(total,)).apply(Sum)
         return _Call(op, (total, None, *inputs[2:]), outputs=outputs).apply(Forward)
 

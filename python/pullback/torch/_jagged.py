@@ -6,24 +6,31 @@ import torch
 
 from pullback._autodiff.op import Op
 from pullback._autodiff.shapes import extents_by_label, is_one, rank_of, shapes_of, with_unit_axes
+from pullback._torch_private import jagged_axis
 from pullback._types import Arrays
 
 
 def on_values(op: Op, inputs: Arrays, run: Callable[[Op, Arrays], Arrays]) -> Arrays | None:
-    """Takes (batch, jagged, ...) as (1, all rows, ...). None if the op would tell the two apart."""
+    """Takes the batch axis as 1, and the jagged one as all rows. None if the op would notice."""
     is_nested = [x is not None and x.is_nested for x in inputs]
     first = is_nested.index(True)
     model = inputs[first]
+    axis = jagged_axis(model)
     for x, nested in zip(inputs, is_nested, strict=True):
-        if nested and not (x.is_contiguous() and x.shape[:2] == model.shape[:2]):
+        if nested and not (
+            x.lengths() is None  # Otherwise its values have gaps.
+            and jagged_axis(x) == axis
+            and x.shape[axis] == model.shape[axis]
+        ):
             return None
 
     flat = [x.values()[None] if nested else x for x, nested in zip(inputs, is_nested, strict=True)]
     op, shapes = op.canonical(shapes_of(flat))
     of_inputs, of_outputs, unsharded = op.subscripts(rank_of(shapes))
-    rows = of_inputs[first][:2]
+    places = slice(0, axis + 1, axis)
+    rows = of_inputs[first][places]
     for x, nested, shape, labels in zip(inputs, is_nested, shapes, of_inputs, strict=True):
-        if nested and (x.ndim != len(shape) or labels[:2] != rows):
+        if nested and (x.ndim != len(shape) or labels[places] != rows):
             return None
         extents = zip(labels, shape or (), strict=False)
         if not nested and any(label in rows and not is_one(n) for label, n in extents):
@@ -31,10 +38,11 @@ def on_values(op: Op, inputs: Arrays, run: Callable[[Op, Arrays], Arrays]) -> Ar
 
     changed = op.output_extents(extents_by_label(of_inputs, shapes))
     are_reduced = op.couples_rows() or all(is_one(changed.get(label)) for label in rows)
-    are_kept = of_outputs[0][:2] == rows and not any(label in unsharded for label in rows)
+    are_kept = of_outputs[0][places] == rows and not any(label in unsharded for label in rows)
     if not (are_reduced or are_kept):
         return None
     outputs = run(op, list(map(with_unit_axes, flat, shapes)))[: op.public_outputs]
     if are_reduced:
         return outputs
-    return [torch.nested.nested_tensor_from_jagged(x[0], model.offsets()) for x in outputs]
+    nest = torch.nested.nested_tensor_from_jagged
+    return [nest(x[0], model.offsets(), jagged_dim=axis) for x in outputs]
