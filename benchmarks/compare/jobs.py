@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,7 +28,7 @@ class Job(ABC):
     """Every forward takes the trained operands. The constants are bound ahead, outside the time."""
 
     # The spellings that torch.compile gets. The others decompose to the same program, or a slower.
-    compiled: ClassVar[tuple[str, ...]]
+    compiled: tuple[str, ...]
 
     def __init__(self, case: Case) -> None:
         self.case, self.attrs = case, case.attrs
@@ -145,11 +145,10 @@ class Gated(Job):
 class Rope(Job):
     """x is (batch, heads, positions, head size). `turned` is the share of a head that turns."""
 
-    compiled = ("by pairs", "by partners")
-
     def __init__(self, case: Case) -> None:
         super().__init__(case)
         self.interleaved = self.attrs.get("interleaved", False)
+        self.compiled = ("by pairs", "by partners") if self.interleaved else ("by pairs",)
         self.table = self.x[-2], round(self.row * self.attrs.get("turned", 1)) // 2
 
     def constants(self) -> list[Array]:
@@ -199,7 +198,7 @@ class Rope(Job):
 class CrossEntropy(Job):
     """The mean loss, in float32 whatever the logits' dtype."""
 
-    compiled = ("cross_entropy", "written out")
+    compiled = ("written out",)
 
     def results(self) -> list[Shape]:
         return [()]
