@@ -110,3 +110,9 @@ def is_traced(tensor: Tensor) -> bool:
     proxies: Any = sys.modules.get("torch.fx.experimental.proxy_tensor")
     is_recorded = is_jit_tracing() or (proxies and proxies.get_proxy_mode() is not None)
     return bool(is_recorded or _is_wrapped(tensor) or may_have_tangent(tensor))
+
+
+def may_scale_saved(grad: Tensor) -> bool:
+    """In a backward: whether it is the graph's last, and a saved tensor can take grad in place."""
+    is_plain = type(grad) is Tensor and not _C._functorch.is_legacy_batchedtensor(grad)
+    return is_plain and not (is_traced(grad) or _C._autograd._get_current_graph_task_keep_graph())

@@ -23,6 +23,7 @@ from pullback.jax._functions import (
     tril,
     triu,
 )
+from pullback.jax._head import linear_cross_entropy
 
 __all__ = [
     "add_rms_norm",
@@ -34,6 +35,7 @@ __all__ = [
     "fused_elemwise_activation",
     "gated",
     "layer_norm",
+    "linear_cross_entropy",
     "nearest",
     "p_norm",
     "rms_norm",

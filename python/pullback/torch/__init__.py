@@ -23,6 +23,7 @@ from pullback.torch._functions import (
     tril,
     triu,
 )
+from pullback.torch._head import linear_cross_entropy
 from pullback.torch._patch import patch, unpatch
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "fused_elemwise_activation",
     "gated",
     "layer_norm",
+    "linear_cross_entropy",
     "nearest",
     "p_norm",
     "patch",

@@ -45,6 +45,8 @@ layer_norm(x, weight=None, bias=None, *, eps=1e-05)
 rope(x, cos, sin, *, interleaved=False)
 cross_entropy(logits, labels, *, reduction='mean', ignore_index=-100, label_smoothing=0.0, \
 z_loss=0.0, scale=1.0, softcap=None, class_weight=None)
+linear_cross_entropy(hidden, weight, labels, bias=None, *, reduction='mean', ignore_index=-100, \
+label_smoothing=0.0, z_loss=0.0, scale=1.0, softcap=None, class_weight=None)
 fused_elemwise_activation(x, y, functors, *, axis=None, scale=None)
 p_norm(x, p=2.0, axis=None, *, keepdim=False, keepdims=False)
 dist(x, y, p=2.0, axis=None, *, keepdim=False, keepdims=False)
