@@ -87,6 +87,22 @@ TEST(Graph, ANormIsRescaledInJustTheReplaysThatNeedIt) {
   check_replays({"p_norm", {plain}}, {{huge}, {plain}, {huge}});
 }
 
+// So is which rows take more passes, and how many rows a mean divides by.
+TEST(Graph, EachReplayOfARowOpLooksAtItsRowsAnew) {
+  Random random;
+  const Shape shape = {12, 256};
+  const Array plain = random.values(DType::BFloat16, shape);
+  const Array huge = random.values(DType::BFloat16, shape, 1e30L);
+  const Array weight = random.values(DType::Float32, {256});
+  check_replays({"rms_norm_grad", {plain, weight, plain}},
+                {{huge, weight, plain}, {plain, weight, plain}});
+
+  const Array labels = random.integers(DType::Int64, {12}, 0, 255);
+  Array fewer = labels;
+  fewer.set(3, kIgnored);
+  check_replays({"cross_entropy", {plain, labels}}, {{huge, fewer}, {plain, labels}});
+}
+
 TEST(Graph, ACopyFromAnotherGpuReplays) {
   if (gpu_count() < 2) GTEST_SKIP() << "needs two GPUs";
   int connected = 0;

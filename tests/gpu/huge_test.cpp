@@ -2,6 +2,8 @@
 // small ones. The values are made on the GPU, and chosen so that each result is known exactly.
 #include <gtest/gtest.h>
 
+#include <cmath>
+
 #include "device.h"
 #include "pullback/pullback.h"
 #include "support/check.h"
@@ -11,6 +13,7 @@ namespace {
 
 class Huge : public testing::Test {
  protected:
+  static bool is_huge() { return fits_target(Index{1} << 32); }
   static Real only(const Tensor& tensor) { return read(tensor)[0]; }
   Real total(const Tensor& tensor) const { return only(sum(ctx_, tensor)); }
   void set(const Tensor& vector, Index at, double value) const {
@@ -20,7 +23,7 @@ class Huge : public testing::Test {
   static Real get(const Tensor& vector, Index at) { return only(vector.slice(0, at, at + 1)); }
 
   const Context& ctx_ = target().context;
-  const Index side_ = fits_target(Index{1} << 32) ? 46349 : 149;
+  const Index side_ = is_huge() ? 46349 : 149;
   const Index size_ = side_ * side_;
 };
 
@@ -68,6 +71,53 @@ TEST_F(Huge, AStrideMayPass32Bits) {
   const Tensor ends = x.as_strided({2, 2}, {size_ - 2, 1});
   EXPECT_EQ(read(add(ctx_, ends, ends)).to_vector(), (std::vector<Real>{2, 2, 2, 14}));
   EXPECT_EQ(total(ends), 10);
+}
+
+TEST_F(Huge, CrossEntropyReachesTheLastRowInPlace) {
+  const auto [rows, classes] =
+      is_huge() ? std::pair<Index, Index>(16385, 131072) : std::pair<Index, Index>(17, 1024);
+  const Tensor flat = full(ctx_, {rows * classes}, 0, {DType::BFloat16});
+  set(flat, rows * classes - 1, 8);
+  Tensor logits = flat.as_strided({rows, classes}, {classes, 1});
+  const Tensor labels = full(ctx_, {rows}, classes - 1, {DType::Int64});
+  const Tensor ones = full(ctx_, {rows}, 1, {DType::Float32});
+  Tensor loss;
+  cross_entropy_grad(ctx_, {logits, labels}, ones, {.reduction = LossReduction::None},
+                     {&logits, &loss});
+
+  const Real others = classes - 1;
+  const Real total = others + std::exp(8.0L);
+  EXPECT_NEAR(get(loss, rows - 2), std::log(others + 1), 1e-5);
+  EXPECT_NEAR(get(loss, rows - 1), std::log(total) - 8, 1e-5);
+  EXPECT_NEAR(get(flat, rows * classes - 1), -others / total, 0x1p-8);
+  EXPECT_NEAR(get(flat, rows * classes - 9) * total, 1, 0x1p-8);
+}
+
+// An odd width takes the strided walk.
+TEST_F(Huge, AWeightsGradientSeesTheLastRow) {
+  for (const Index width : {64, 63}) {
+    const Index rows = size_ / width;
+    const Tensor flat = full(ctx_, {rows * width}, 0, {DType::BFloat16});
+    set(flat, width - 1, 3);
+    set(flat, rows * width - 1, 4);
+    const Tensor x = flat.as_strided({rows, width}, {width, 1});
+    Tensor dweight;
+    rms_norm_grad(ctx_, {x, full(ctx_, {width}, 1, {DType::Float32})}, x, {.eps = 0},
+                  {.dweight = &dweight});
+    EXPECT_FLOAT_EQ(get(dweight, width - 1), 7 * std::sqrt(width));
+    EXPECT_EQ(get(dweight, 0), 0);
+  }
+}
+
+TEST_F(Huge, RopeTurnsTheLastPair) {
+  const Index rows = size_ / 64;
+  const Tensor flat = full(ctx_, {rows * 64}, 0, {DType::Float16});
+  set(flat, rows * 64 - 1, 5);
+  Tensor x = flat.as_strided({rows, 64}, {64, 1});
+  rope(ctx_, x, full(ctx_, {32}, 2, {DType::Float16}), full(ctx_, {32}, 3, {DType::Float16}), {},
+       &x);
+  EXPECT_EQ(get(flat, rows * 64 - 33), -15);
+  EXPECT_EQ(get(flat, rows * 64 - 1), 10);
 }
 
 TEST_F(Huge, DistancesFillTheirLastRow) {

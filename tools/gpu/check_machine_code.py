@@ -8,9 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 # All kernels of float32 and the 16-bit floats, so those of every workload too.
-SINGLE_PRECISION = re.compile(r"\bfloat\b|MoveFragment<[24]>")
+SINGLE_PRECISION = re.compile(r"\b(float|B?Float16)\b|MoveFragment<[24]>")
 MEMORY_BOUND = re.compile(r"^(sweep|move_elements)<")
 ONLY_REDUCES = re.compile(r"^sweep<(Finishing|PlainPNorm|Rescaled(Unit|Total)|Ties|AnyTied)\b")
+LEAN_ROWS = re.compile(r"^walk_rows<(Resident|Streamed)<")
+ONLY_GIVES_A_LOSS = re.compile(r"<CrossEntropy<\w+, false>")
 USES_TILES = re.compile(r"^(measure_distances|sum_gradients|find_nearest)<")
 
 
@@ -18,7 +20,8 @@ USES_TILES = re.compile(r"^(measure_distances|sum_gradients|find_nearest)<")
 class Kernel:
     name: str
     spills: bool
-    looped: frozenset[str]  # The instructions that lie in a loop.
+    instructions: frozenset[str]
+    looped: frozenset[str]  # Those that lie in a loop.
 
     def faults(self) -> Iterator[str]:
         if not SINGLE_PRECISION.search(self.name):
@@ -29,8 +32,17 @@ class Kernel:
         if MEMORY_BOUND.match(self.name):
             wanted += ["LDG"] if ONLY_REDUCES.match(self.name) else ["LDG", "STG"]
         for access in wanted:
-            if not any(op.startswith(access) and ".128" in op for op in self.looped):
+            if not has_128_bits(access, self.looped):
                 yield f"has no 128-bit {access} in a loop"
+        if LEAN_ROWS.match(self.name):
+            # A thread that takes one row has no loop.
+            for access in ["LDG"] if ONLY_GIVES_A_LOSS.search(self.name) else ["LDG", "STG"]:
+                if not has_128_bits(access, self.instructions):
+                    yield f"has no 128-bit {access}"
+
+
+def has_128_bits(access: str, instructions: frozenset[str]) -> bool:
+    return any(op.startswith(access) and ".128" in op for op in instructions)
 
 
 def output_of(*command: str, given: str | None = None) -> str:
@@ -53,7 +65,7 @@ def parse(listing: str) -> Kernel:
     looped = {op for at, op, _ in code if any(start <= at <= end for start, end in loops)}
     # An array that was put in local memory costs as much as a spilled register.
     spills = any(op.startswith(("LDL", "STL")) for _, op, _ in code)
-    return Kernel(name, spills, frozenset(looped))
+    return Kernel(name, spills, frozenset(op for _, op, _ in code), frozenset(looped))
 
 
 def kernels_in(path: str) -> list[Kernel]:
@@ -68,12 +80,16 @@ def main() -> int:
     bound = [k for k in kernels if MEMORY_BOUND.match(k.name) and SINGLE_PRECISION.search(k.name)]
     print(f"{len(kernels)} kernels, of which {len(spilling)} spill", *spilling, sep="\n  ")
     print(f"{len(bound)} sweep or move float32 or 16-bit floats, and need 128-bit accesses")
+    lean = [kernel for kernel in kernels if LEAN_ROWS.match(kernel.name)]
+    print(f"{len(lean)} are lean row kernels, and need them too")
 
     faults = [f"{kernel.name} {fault}" for kernel in kernels for fault in kernel.faults()]
     if len(spilling) * 10 > len(kernels):
         faults.append("more than a tenth of the kernels spill")
     if not bound:
         faults.append("found no sweep or move kernel for sm_90")
+    if not lean:
+        faults.append("found no lean row kernel for sm_90")
     print("\n".join(faults) or "All is well.")
     return 1 if faults else 0
 

@@ -207,6 +207,7 @@ class RowFragment {
       } else {
         narrowed.words[word] = to_halves<T>(values[index], values[index + 1]);
       }
+      // Or the wide values would be held until the branch that stores.
       narrowed.words[word] = opaque(narrowed.words[word]);
     }
     return narrowed;

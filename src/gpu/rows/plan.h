@@ -64,8 +64,8 @@ enum class Walk : std::uint8_t {
   Strided,
 };
 
-/// The walk that the launch gets. For tests.
-Walk walk_of(const Rows& launch);
+/// That of this thread's latest launch, for tests.
+Walk latest_walk();
 
 using RowKernel = void (*)(RowArgs);
 

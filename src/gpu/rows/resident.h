@@ -17,9 +17,9 @@ class Resident : public RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>> {
   using Starts = RowStarts<Base>;
   using V = Lane<float>;
   static constexpr int kLanes = Fragment::kLanes;
-  static constexpr int kBatch = kColumnSums<F> * kShare * kLanes > 32
-                                    ? 2
-                                    : std::min(kShare, kResidentPacks);
+  static constexpr int kSumRegisters = kColumnSums<F> * kShare * kLanes;
+  static constexpr int kBatch = kSumRegisters > 32 ? 2 : std::min(kShare, kResidentPacks);
+  static_assert(!kHas<F, RowRole::RowOutput>, "its sum would need two partial sums for each group");
 
  public:
   using typename Base::Index;
@@ -102,7 +102,7 @@ class Resident : public RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>> {
     PULLBACK_UNROLLED
     for (int i = 0; i < kBatch; ++i) {
       const std::uint32_t first = first_column(from + i);
-      fragments_[i].fetch(starts, is_inside(first) ? first : 0);
+      fragments_[i].fetch(starts, is_inside(first) ? first : 0);  // Spares a branch.
     }
   }
 

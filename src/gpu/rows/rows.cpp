@@ -26,6 +26,8 @@ constexpr std::int64_t kSmallestLeanGroup = 4;
 constexpr std::int64_t kStreamedPacksPerThread = 16;
 constexpr std::int64_t kStridedColumnsPerThread = 4;
 
+thread_local Walk latest = Walk::Strided;
+
 template <class... Family>
 const RowKernels& row_kernels_among(math::List<Family...> families, int formula) {
   static constexpr std::array kTables{&row_family_kernels<Family>...};
@@ -169,10 +171,12 @@ class RowsPlan {
       args.dividers[axis] = Divider::by(args.extents[axis]);
     }
     for (int i = 0; i < math::kMaxRowOperands; ++i) {
-      if (launch_.operands[i]) args.ports[i] = port_of(launch_.operands[i], args.width);
-      // A lean kernel loads every input without asking, unless the compiler sees that it is unused.
-      else if (walk_ != Walk::Strided && launch_.operands[i].role == RowRole::Input)
-        args.ports[i] = args.ports[0];
+      const RowOperand& operand = launch_.operands[i];
+      if (operand) {
+        args.ports[i] = port_of(operand, args.width);
+      } else if (operand.role == RowRole::Input && walk_ != Walk::Strided) {
+        args.ports[i] = args.ports[0];  // It is loaded unless the compiler sees that it is unused.
+      }
     }
   }
 
@@ -216,17 +220,21 @@ std::int64_t partials_of(const Rows& launch) {
     if (!operand.summed || operand.role != RowRole::ColumnSum) continue;
     bytes_each += launch.partial_pitch(operand) * operand.element_bytes();
   }
-  if (bytes_each == 0) return 2 * std::min(rows, kMostRowSumGroups);
+  if (bytes_each == 0) return 2 * std::min({rows, kMostRowSumGroups, limits().blocks});
 
   const int size = group_of(resident_threads(launch), kLargestHeavyGroup);
   const std::int64_t groups =
       std::min({kMultiprocessors * (kLargestHeavyGroup / size), rows / kFewestRowsPerPartial,
-                kMostColumnSumBytes / bytes_each});
+                kMostColumnSumBytes / bytes_each, limits().blocks});
   return std::max<std::int64_t>(groups & -2, 2);
 }
 
-Walk walk_of(const Rows& launch) { return RowsPlan(launch).walk(); }
+void enqueue(const Rows& launch, Stream stream) {
+  const RowsPlan plan(launch);
+  latest = plan.walk();
+  plan.enqueue(stream);
+}
 
-void enqueue(const Rows& launch, Stream stream) { RowsPlan(launch).enqueue(stream); }
+Walk latest_walk() { return latest; }
 
 }  // namespace pullback::gpu
