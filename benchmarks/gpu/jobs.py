@@ -1,8 +1,8 @@
 """The workloads as pullback, PyTorch and Liger would each run them."""
 
-import importlib.util
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from trial import Forward, Trial, liger
 
 import pullback
 import pullback.torch as pb
-
-Forward = Callable[..., Tensor]
 
 ACTIVATIONS: dict[str, Forward] = {
     "gelu": lambda v: functional.gelu(v, approximate="tanh"),
@@ -44,17 +43,25 @@ class Job:
             return one_pass
         return 2 * one_pass + (once if self.backward_reads_inputs else 0)
 
+    def trial(self, dtype: torch.dtype, device: torch.device) -> Trial:
+        inputs = [torch.randn(shape, dtype=dtype, device=device) for shape in self.shapes]
+        grad = inputs.pop() if self.only_backward else torch.randn_like(self.eager(*inputs))
+        peers = {"eager": [self.eager], "compile": [self.eager]}
+        return Trial(
+            self.name,
+            inputs,
+            [grad],
+            self.elements_moved(inputs, grad) * dtype.itemsize,
+            self.ours,
+            exact=self.eager,
+            peers=peers | {"liger": [self.liger] if self.liger else []},
+            only_backward=self.only_backward,
+        )
+
 
 def _swiglu(x: Tensor, y: Tensor | None = None) -> Tensor:
     gate, up = x.chunk(2, dim=-1) if y is None else (x, y)
     return functional.silu(gate) * up
-
-
-def _liger_swiglu() -> Forward | None:
-    if importlib.util.find_spec("liger_kernel") is None:
-        return None
-    apply: Forward = importlib.import_module("liger_kernel.ops.swiglu").LigerSiLUMulFunction.apply
-    return apply
 
 
 def _fused(outer: str, inner: str) -> Forward:
@@ -70,7 +77,7 @@ def _job(name: str, op: str, shapes: list[list[int]], attrs: dict[str, Any]) -> 
         return torch.linalg.vector_norm(v, p, dim=axis)
 
     if op == "swiglu":
-        return Job(name, shapes, pb.swiglu, _swiglu, _liger_swiglu() if len(shapes) == 2 else None)
+        return Job(name, shapes, pb.swiglu, _swiglu, liger("swiglu") if len(shapes) == 2 else None)
     if op == "fused_elemwise_activation":
         pair = tuple(attrs["functors"])
         return Job(
@@ -99,8 +106,8 @@ def _scaled(shapes: list[list[int]], factor: int) -> list[list[int]]:
     return [[s[0] * factor, *s[1:]] if len(s) == rank and s[0] > 1 else s for s in shapes]
 
 
-def load_jobs(size: str, factor: int) -> list[Job]:
-    workloads = json.loads((Path(__file__).parents[1] / "workloads.json").read_text())
-    return [
-        _job(w["name"], w["op"], _scaled(w[size], factor), w.get("attrs", {})) for w in workloads
-    ]
+def trials(size: str, factor: int, only: str, device: torch.device) -> Iterator[Trial]:
+    for w in json.loads((Path(__file__).parents[1] / "workloads.json").read_text()):
+        if re.search(only, w["name"]):
+            job = _job(w["name"], w["op"], _scaled(w[size], factor), w.get("attrs", {}))
+            yield from (job.trial(dtype, device) for dtype in (torch.float32, torch.bfloat16))

@@ -1,7 +1,7 @@
 """Times the workloads on a GPU, forward and backward, beside a copy, PyTorch and Liger.
 
-Each is replayed from a CUDA graph, so no contender pays for Python. `--device cpu` only tries the
-script out.
+Each is replayed from a CUDA graph, so no contender pays for Python, unless it synchronises the
+stream. `--device cpu` only tries the script out. benchmarks/ must be on PYTHONPATH.
 """
 
 import argparse
@@ -9,89 +9,80 @@ import re
 import statistics
 import subprocess
 import time
-from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import jobs
 import torch
-from jobs import Forward, Job, load_jobs
-from torch import Tensor
-
-Step = Callable[[], Sequence[Tensor]]
+import training
+from trial import Forward, Step, Trial
 
 PEERS = ("eager", "compile", "liger")
 STEPS_PER_SAMPLE = 5
 SAMPLES = 9
 
 
-def microseconds(step: Step, device: torch.device) -> float:
+def microseconds(step: Step, device: torch.device, *, captures: bool = True) -> float:
     if device.type == "cpu":
         step()
         began = time.perf_counter()
         step()
         return (time.perf_counter() - began) * 1e6
 
-    for _ in range(3):
-        step()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    def steps() -> None:
         for _ in range(STEPS_PER_SAMPLE):
             step()
-    graph.replay()
+
+    steps()
+    sample = steps
+    if captures:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            steps()
+        sample = graph.replay
+    sample()
     marks = [torch.cuda.Event(enable_timing=True) for _ in range(SAMPLES + 1)]
     marks[0].record()
     for mark in marks[1:]:
-        graph.replay()
+        sample()
         mark.record()
     torch.cuda.synchronize()
     milliseconds = [marks[i].elapsed_time(marks[i + 1]) for i in range(SAMPLES)]
     return float(statistics.median(milliseconds)) * 1e3 / STEPS_PER_SAMPLE
 
 
-def step_of(job: Job, forward: Forward, inputs: list[Tensor], grad: Tensor) -> Step:
-    own = [tensor.clone() for tensor in inputs]  # Liger's backward overwrites them.
-    if job.only_backward:
-        return lambda: [forward(own[0], grad)]
-
-    def step() -> Sequence[Tensor]:
-        leaves = [tensor.detach().requires_grad_() for tensor in own]
-        result = forward(*leaves)
-        return [result.detach(), *torch.autograd.grad(result, leaves, grad)]
-
-    return step
-
-
-def check_values(job: Job, inputs: list[Tensor], grad: Tensor) -> None:
+def check_values(trial: Trial) -> None:
     """Keeps a wrong result from being timed. The tests hold each value to the real bound."""
-    wide = step_of(job, job.eager, [tensor.double() for tensor in inputs], grad.double())()
-    for ours, exact in zip(step_of(job, job.ours, inputs, grad)(), wide, strict=True):
+    dtype = trial.inputs[0].dtype
+    wide = trial.step(trial.exact, torch.float64)()
+    for ours, exact in zip(trial.step(trial.ours)(), wide, strict=True):
         error = float((ours - exact).norm() / exact.norm())
-        if not error < 8 * torch.finfo(grad.dtype).eps:
-            raise AssertionError(f"{job.name} in {grad.dtype}: the relative error is {error}")
+        if not error < 8 * torch.finfo(dtype).eps:
+            raise AssertionError(f"{trial.name} in {dtype}: the relative error is {error}")
 
 
-def measure(job: Job, dtype: torch.dtype, device: torch.device, peers: list[str]) -> list[str]:
-    inputs = [torch.randn(shape, dtype=dtype, device=device) for shape in job.shapes]
-    grad = inputs.pop() if job.only_backward else torch.randn_like(job.eager(*inputs))
-    check_values(job, inputs, grad)
-
-    elements = job.elements_moved(inputs, grad)
-    source, target = torch.zeros(2, elements // 256 * 128, dtype=dtype, device=device)
+def measure(trial: Trial, peers: list[str]) -> list[str]:
+    check_values(trial)
+    device = trial.inputs[0].device
+    source, target = torch.zeros(2, trial.bytes_moved // 1024 * 128, device=device)
     copy = microseconds(lambda: [target.copy_(source)], device)
-    ours = microseconds(step_of(job, job.ours, inputs, grad), device)
+    ours = microseconds(trial.step(trial.ours), device)
 
-    torch.compiler.reset()
-    compiled = torch.compile(job.eager, dynamic=False, fullgraph=True)
-    forwards = {"eager": job.eager, "compile": compiled, "liger": job.liger}
+    def time_of(peer: str, forward: Forward) -> float:
+        if peer == "compile":
+            torch.compiler.reset()
+            forward = torch.compile(forward, dynamic=False, fullgraph=True)
+        return microseconds(trial.step(forward), device, captures=peer not in trial.synchronizing)
+
     times = {
-        peer: microseconds(step_of(job, forward, inputs, grad), device)
-        for peer, forward in forwards.items()
-        if peer in peers and forward is not None
+        peer: min(time_of(peer, forward) for forward in trial.peers[peer])
+        for peer in peers
+        if trial.peers[peer]
     }
     return [
-        job.name,
-        str(dtype).removeprefix("torch."),
+        trial.name,
+        str(trial.inputs[0].dtype).removeprefix("torch."),
         f"{ours:.1f}",
-        f"{elements * dtype.itemsize / ours / 1e3:.0f}",
+        f"{trial.bytes_moved / ours / 1e3:.0f}",
         f"{copy / ours:.2f}",
         *(f"{times[peer]:.1f}" if peer in times else "" for peer in PEERS),
         f"{min(times.values()) / ours:.2f}" if times else "",
@@ -131,9 +122,9 @@ def main() -> None:
         say(f"The {args.size} shapes, {args.scale} times as long. Forward plus backward.\n")
         say(f"| {' | '.join(header)} |\n|{'---|' * len(header)}")
         torch.manual_seed(0)
-        for job in load_jobs(args.size, args.scale):
-            for dtype in (torch.float32, torch.bfloat16) if re.search(args.only, job.name) else ():
-                say(f"| {' | '.join(measure(job, dtype, args.device, args.peers))} |")
+        for trials in (jobs.trials, training.trials):
+            for trial in trials(args.size, args.scale, args.only, args.device):
+                say(f"| {' | '.join(measure(trial, args.peers))} |")
     print(f"\nSaved as {path}")
 
 
