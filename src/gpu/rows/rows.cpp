@@ -19,7 +19,7 @@ using math::RowRole;
 constexpr std::int64_t kMultiprocessors = 132;  // An H100's.
 constexpr std::int64_t kFewestRowsPerPartial = 4;
 constexpr std::int64_t kMostColumnSumBytes = 11 << 20;  // The sweep that adds them up takes 4 MiB.
-constexpr std::int64_t kMostRowSumGroups = 1 << 19;     // Two doubles each make 8 MiB.
+constexpr std::int64_t kMostRowSumBytes = 4 << 20;      // A mean has two such sums.
 
 /// Fewer threads would not cover the 64 bytes that the memory reads at once.
 constexpr std::int64_t kSmallestLeanGroup = 4;
@@ -220,7 +220,10 @@ std::int64_t partials_of(const Rows& launch) {
     if (!operand.summed || operand.role != RowRole::ColumnSum) continue;
     bytes_each += launch.partial_pitch(operand) * operand.element_bytes();
   }
-  if (bytes_each == 0) return 2 * std::min({rows, kMostRowSumGroups, limits().blocks});
+  if (bytes_each == 0) {
+    const auto pair_bytes = static_cast<std::int64_t>(2 * size_of(wide_type(launch.dtype)));
+    return 2 * std::min({rows, kMostRowSumBytes / pair_bytes, limits().blocks});
+  }
 
   const int size = group_of(resident_threads(launch), kLargestHeavyGroup);
   const std::int64_t groups =
