@@ -76,7 +76,7 @@ class Resident : public RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>> {
     auto total = Reducer::identity();
     const Starts starts(*this);
     for_each_fragment(
-        starts, [&](const Fragment& fragment, int which, std::uint32_t first) PULLBACK_PASS {
+        starts, [&](const Fragment& fragment, int /*which*/, std::uint32_t first) PULLBACK_PASS {
           total = Reducer::combine(total, fragment.template reduce<ReduceOp>(starts, first, terms));
         });
     return total;
