@@ -65,7 +65,7 @@ def below_autograd(op: Any, keys: Any, arguments: Sequence[Any]) -> Any:
 
 def mapped_again(
     function: Callable[[Sequence[Any]], Sequence[Any]], tensors: Sequence[Any], axes: Sequence[Any]
-) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+) -> tuple[Sequence[Any], Sequence[Any]]:
     """From an op's vmap rule, where `torch.vmap` cannot start. Gives results and mapped axes."""
     functorch = _C._functorch
     level = functorch.current_level()

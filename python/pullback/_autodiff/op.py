@@ -215,8 +215,9 @@ class Op:
 
     def forward_attributes(self, is_16_bit: bool) -> dict[str, Any]:
         """What `kernel` takes."""
-        attributes = vars(self) | self.requests
-        return attributes | {"dtype": "float32"} if self.wide_result and is_16_bit else attributes
+        if self.wide_result and is_16_bit:
+            return vars(self) | {"dtype": "float32"}
+        return vars(self) | self.requests if self.requests else vars(self)
 
     def grad_inputs(
         self, saved: Arrays, grads: Arrays, shapes: dict[int, Extents]

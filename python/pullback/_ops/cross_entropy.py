@@ -103,7 +103,7 @@ class CrossEntropy(RowLosses):
     def _label_weights(self, fw: Framework, labels: Array, weight: Array) -> Array:
         """Their sum over the rows that count."""
         is_ignored = self.is_ignored(fw, labels)
-        picked = fw.take(*widened(fw, [weight]), fw.held(is_ignored, 0, labels))
+        picked = fw.take(widened(fw, [weight])[0], fw.held(is_ignored, 0, labels))
         return _sum(fw, fw.held(is_ignored, 0, picked))
 
     def _averaged(self, fw: Framework, array: Array, labels: Array, weight: Array) -> Array:

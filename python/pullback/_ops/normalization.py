@@ -176,7 +176,8 @@ class RmsNorm(Normalization):
 
     @staticmethod
     def counterpart(xp: Any, x: Array) -> Array:
-        return xp.nn.functional.rms_norm(x, x.shape[-1:], x.new_ones(x.shape[-1:]))
+        found = xp.nn.functional.rms_norm(x, x.shape[-1:], x.new_ones(x.shape[-1:]))
+        return found[0] if isinstance(found, tuple) else found  # Paddle's also gives r.
 
     def _gain(self, fw: Framework, weight: Array) -> Array:
         return weight + fw.number(self.offset, weight) if self.offset else weight

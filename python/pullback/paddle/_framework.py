@@ -21,6 +21,11 @@ class PaddleArrays(Framework):
         """A static graph would round it to float32."""
         return paddle.full([], value, like.dtype) if isinstance(like, self.symbols) else value
 
+    def held(self, where: Tensor, value: float, array: Tensor) -> Tensor:
+        if isinstance(value, int) or not isinstance(array, self.symbols):
+            return super().held(where, value, array)
+        return paddle.where(where, paddle.zeros_like(array) + self.number(value, array), array)
+
     def zeros(self, like: Tensor, shape: Extents) -> Tensor:
         return like.new_zeros(shape)
 

@@ -44,7 +44,7 @@ def gated(
 
 
 def _eps(op: str, default: float, eps: float, epsilon: float | None) -> float:
-    return eps if epsilon is None else either(op, default, eps=eps, epsilon=epsilon)  # type: ignore[no-any-return]
+    return eps if epsilon is None else either(op, default, eps=eps, epsilon=epsilon)
 
 
 @unified

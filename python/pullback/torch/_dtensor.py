@@ -25,7 +25,9 @@ class _OnShards(Torch):
     def take(self, table: Any, indices: Any) -> Any:
         mesh, placements = indices.device_mesh, indices.placements
         partial = [Partial() if each.is_shard() else each for each in placements]
-        picked = _replicated(table).to_local(grad_placements=partial)[indices.to_local()]
+        picked = super().take(
+            _replicated(table).to_local(grad_placements=partial), indices.to_local()
+        )
         return _assembled(picked, mesh, placements, indices.shape)
 
 

@@ -80,6 +80,10 @@ class Torch(Framework):
             return array.topk(k, largest=False).indices
         return array.argsort(stable=True)[..., :k]
 
+    def take(self, table: Tensor, indices: Tensor) -> Tensor:
+        """Indexing would read a 0-d index as a number, and ONNX's takes no int32."""
+        return table.index_select(0, indices.reshape(-1).long()).reshape(indices.shape)
+
     def take_along(self, array: Tensor, indices: Tensor, axis: int) -> Tensor:
         return array.gather(axis, indices)
 

@@ -44,7 +44,7 @@ def gated(
 def _machine_eps(*operands: object) -> float:
     """What `eps=None` means to PyTorch's rms_norm: that of the type it computes in."""
     is_double = any(getattr(x, "dtype", None) == torch.float64 for x in operands)
-    return torch.finfo(torch.float64 if is_double else torch.float32).eps
+    return 2.0**-52 if is_double else 2.0**-23
 
 
 def rms_norm(

@@ -98,8 +98,12 @@ def test_without_a_mesh_in_context(kind):
     assert_close(compiled(inputs, grad), outputs_of(call, call.inputs(), call.grad()))
 
 
-def test_inside_shard_map_a_shared_operand_gets_the_whole_gradient(mesh):
-    call = Call(FUSED, [(8, 6), (6,)], {"functors": "x * tanh(y)"})
+@pytest.mark.parametrize(
+    "call",
+    [Call(FUSED, [(8, 6), (6,)], {"functors": "x * tanh(y)"}), Call("rms_norm", [(8, 6), (6,)])],
+    ids=str,
+)
+def test_inside_shard_map_a_shared_operand_gets_the_whole_gradient(call, mesh):
     x, y = call.inputs()
     function = jax.shard_map(function_of(call), in_specs=(P("a"), P()), out_specs=P("a"))
     result, pull = jax.vjp(function, put(mesh, x, "a"), put(mesh, y))
@@ -120,3 +124,23 @@ def test_an_unsharded_operand_without_set_mesh(other, wrap, second):
         return pj.fused_elemwise_activation(x, y, "tanh(x + y)"), pj.dist(x, y, 3, 1)
 
     assert_close(wrap(function)(put(mesh, x, "a", "b"), other), function(x, other))
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=lambda kind: kind.name)
+@pytest.mark.parametrize("specs", ["a-- - a-", "--a a --", "-a- - --"])
+def test_a_weighted_mean_without_set_mesh(specs, kind):
+    mesh = jax.make_mesh((2,), ("a",), (kind,), devices=jax.devices("cpu")[:2])
+    call = Call("cross_entropy", [(2, 4, 6), (6,), (2, 4)], {"ignore_index": 1})
+    inputs = [
+        put(mesh, x, *[None if name == "-" else name for name in spec]) if "a" in spec else x
+        for x, spec in zip(call.inputs(), specs.split(), strict=True)
+    ]
+
+    def step(*inputs):
+        loss, gradients = jax.value_and_grad(function_of(call), (0, 1))(*inputs)
+        return loss, *gradients
+
+    expected = jax.jit(step)(*call.inputs())
+    assert_close(jax.jit(function_of(call))(*inputs), expected[0])
+    with jax.set_mesh(mesh):
+        assert_close(jax.jit(step)(*inputs), expected)

@@ -97,6 +97,10 @@ X, ROW = randoms((4, 6), (6,))
         (lambda y: fused("scale(x * y)")(X, y), [ROW]),
         (lambda x: fused("x * tanh(y)")(x, X), [ROW]),
         (lambda y: pj.swiglu(X, y), [-X]),
+        (lambda y: pj.gated(X, y, "tanh"), [-X]),
+        (lambda x: pj.rope(x, ROW[:2], ROW[2:4]), [X]),
+        (lambda weight: pj.rms_norm(X, weight), [ROW]),
+        (lambda weight, bias: pj.layer_norm(X, weight, bias), [ROW, -ROW]),
         (lambda g: jax.vjp(lambda x: pj.dist(x, ROW, 3, 1), X)[1](g)[0], [X[:, 0]]),
     ],
 )
@@ -107,7 +111,16 @@ def test_a_linear_op_can_be_transposed(function, inputs):
     assert_close(jax.linear_transpose(transposed, result)(tuple(inputs))[0], result)
 
 
-@pytest.mark.parametrize("function", [pj.swiglu, pj.p_norm, lambda x: fused("scale(x * y)")(x, x)])
+@pytest.mark.parametrize(
+    "function",
+    [
+        pj.swiglu,
+        pj.p_norm,
+        lambda x: fused("scale(x * y)")(x, x),
+        lambda y: pj.gated(X, y, offset=1),
+        lambda x: pj.layer_norm(X, x[0], ROW),
+    ],
+)
 def test_another_op_cannot(function):
     with pytest.raises(TypeError, match="not linear"):
         jax.linear_transpose(function, X)(function(X))

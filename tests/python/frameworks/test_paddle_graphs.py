@@ -11,7 +11,7 @@ from paddle.static import InputSpec
 
 import pullback
 import pullback.paddle as pp
-from calls import EVERY_CALL, FUSED, Call, assert_same_bits, labels_from, outputs_of
+from calls import EVERY_CALL, FUSED, TRAINING_CALLS, Call, assert_same_bits, labels_from, outputs_of
 from paddle_arrays import result_and_gradients, to_numpy, to_paddle
 from pullback._autodiff.op import OPS
 from samples import random
@@ -171,6 +171,11 @@ def test_to_static(call, mode):
         Call(FUSED, [(4, 3), (3,)], {"functors": "gelu_tanh(x + y)"}),
         Call(FUSED, [(4, 3), (3,)], {"functors": "gelu_erf(x + y)"}),
         Call("p_norm", [(4, 3)], {"p": 1.7}),
+        Call("rms_norm", [(4, 3), (3,)], {"eps": 0.3, "offset": 0.1}),
+        Call("gated", [(4, 6)], {"limit": 1.1, "alpha": 1.702, "offset": 0.1}),
+        Call(
+            "cross_entropy", [(4, 6), (4,)], {"label_smoothing": 0.1, "z_loss": 0.3, "softcap": 2.3}
+        ),
     ],
     ids=str,
 )
@@ -181,17 +186,27 @@ def test_a_static_graph_keeps_the_digits_of_its_constants(call):
     np.testing.assert_allclose(result.numpy(), expected, rtol=1e-13, atol=1e-15)
 
 
+@pytest.mark.parametrize("call", TRAINING_CALLS[4:], ids=str)
+def test_a_static_graph_that_does_not_know_the_length_of_a_row(call):
+    specs = [InputSpec([None] * len(shape)) for shape in call.shapes]
+    static = paddle.jit.to_static(as_function(call), specs, full_graph=True)
+    result = static(*map(to_paddle, call.inputs()))
+    assert_close([result.numpy()], [call.apply(pullback, *call.inputs())])
+
+
 @pytest.mark.parametrize(
     ("call", "wrong"),
     [
         (Call("swiglu", [(3, 4), (3, 4)]), (1, 4)),
+        (Call("rms_norm", [(3, 4), (4,)]), (1,)),
+        (Call("cross_entropy", [(3, 5), (3,)]), (1,)),
         (Call("cdist", [(3, 4), (3, 4)]), (3, 1)),
         (Call("nearest", [(3, 4), (3, 4)], {"k": 3}), (2, 4)),
     ],
     ids=str,
 )
 def test_extents_that_a_static_graph_does_not_know_are_checked_when_it_runs(call, wrong):
-    specs = [InputSpec([None, None])] * 2
+    specs = [InputSpec([None] * len(shape)) for shape in call.shapes]
     static = paddle.jit.to_static(as_function(call), specs, full_graph=True)
     x, y = map(to_paddle, call.inputs())
     static(x, y)

@@ -129,7 +129,8 @@ def test_a_saved_program_loads(call):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("call", EVERY_CALL, ids=str)
 def test_compiled_autograd(call, dtype):
-    inputs, grad = leaves(call, dtype), to_torch(call.grad(dtype))
+    inputs = leaves(call, dtype, every=dtype == "float32")
+    grad = to_torch(call.grad(dtype))
     expected = result_and_gradients(function_of(call), inputs, grad)[1:]
     result = function_of(call)(*inputs)
     with torch._dynamo.compiled_autograd._enable(compiled):

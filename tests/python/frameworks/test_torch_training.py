@@ -137,7 +137,8 @@ def test_inductor_compiles_a_block_with_float32_weights():
 def test_per_example_gradients_of_float32_weights_beside_16_bits():
     def loss(weights, x, label):
         hidden, total = pt.add_rms_norm(x, x * x, weights[0])
-        return pt.cross_entropy(pt.layer_norm(hidden + total, None, weights[1]), label)
+        logits = pt.layer_norm(hidden + total, None, weights[1])
+        return pt.cross_entropy(logits, label, weight=torch.arange(1, 7), label_smoothing=0.1)
 
     x, _, *weights = (t.detach() for t in operands("bfloat16"))
     actual = torch.vmap(torch.func.grad(loss), (None, 0, 0))(weights, x, LABELS)

@@ -376,7 +376,7 @@ def test_errors(op, inputs, attributes, error, message, framework):
 def test_a_label_out_of_range(framework):
     module, array = vars(FRAMEWORKS[framework]).values()
     errors = (ValueError, jax.errors.JaxRuntimeError)  # XLA may report it after the call returns.
-    with pytest.raises(errors, match="cross_entropy: labels .* 4 classes, got 4"):
+    with pytest.raises(errors, match=r"cross_entropy: labels .* 4 classes, got 4"):
         float(module.cross_entropy(array(X), array(LABELS + 3)))
     composed = in_composed_form(LOSS, [X, LABELS + 3], 1, np.ones((), "float32"))
     assert np.isnan(composed[0])
