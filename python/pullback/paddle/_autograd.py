@@ -79,6 +79,13 @@ def _or_zeros(terms: Arrays, models: Arrays) -> list[Tensor]:
     return [paddle.zeros(*m) if t is None else t for t, m in zip(terms, models, strict=False)]
 
 
+def _apart_from(given: Arrays, gradient: Tensor | None) -> Tensor | None:
+    """Paddle adds into a gradient in place, so each needs memory of its own."""
+    if gradient is not None and any(gradient is other for other in given):
+        return gradient.clone()
+    return gradient
+
+
 class Forward(PyLayer):
     """A canonical op."""
 
@@ -102,7 +109,7 @@ class Forward(PyLayer):
         call, found = ctx.call, [None] * len(ctx.input_types)
         if any(grad is not None for grad in grads):
             every = call.op.gradients(PADDLE, call.saved(ctx), grads, call.tracked)
-            found = list(itertools.compress(every, call.tracked))
+            found = [_apart_from(grads, term) for term in itertools.compress(every, call.tracked)]
         rounded = dtypes.cast(PADDLE, found, [dtype for _, dtype in ctx.input_types])
         return (_or_zeros(rounded, ctx.input_types),)
 
@@ -122,7 +129,6 @@ class Sum(PyLayer):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[list[Tensor]]:
-        """Paddle adds into a gradient in place, so each input needs its own."""
         return ([grad, grad.clone()] if all(ctx.call.tracked) else [grad],)
 
 

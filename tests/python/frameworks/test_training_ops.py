@@ -395,11 +395,15 @@ def test_paddles_spellings():
         pp.add_rms_norm(x, x, eps=0.1, epsilon=0.1)
 
 
-def test_paddle_keeps_only_the_total_and_gives_each_input_its_own_gradient():
+def test_paddle_shares_no_gradient_and_guards_the_total():
     x, residual = (paddle_arrays.to_paddle(array) for array in randoms((2, 4), (2, 4)))
     result, total = pullback.paddle.add_rms_norm(x, residual)
     (result.sin() + total).sum().backward()
     assert x.grad.data_ptr() != residual.grad.data_ptr()
+    grad, fresh = paddle.ones([2, 4]), paddle_arrays.to_paddle(X)
+    for _ in range(2):
+        pullback.paddle.add_rms_norm(fresh, residual)[1].backward(grad)
+    assert_same_bits([grad.numpy(), fresh.grad.numpy()], [X, 2 * X])
     result, total = pullback.paddle.add_rms_norm(x, residual)
     with paddle.no_grad():
         total.scale_(2)
