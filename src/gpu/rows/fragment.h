@@ -137,8 +137,8 @@ class RowFragment {
   template <class ReduceOp, class Row, class Pass>
   PULLBACK_DEVICE auto reduce(const RowStarts<Row>& starts, std::uint32_t first,
                               const Pass& terms) const {
-    using Terms = decltype(terms(std::declval<At>()));
     Staged staged;
+    using Terms = decltype(terms(At{*this, staged, 0}));
     stage_weights(starts, first, staged);
     std::array<Terms, kLanes> tree;
     PULLBACK_UNROLLED

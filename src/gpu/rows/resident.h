@@ -72,9 +72,10 @@ class Resident : public RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>> {
 
   template <class ReduceOp, class Pass>
   PULLBACK_DEVICE auto reduce_own(const Pass& terms) {
-    using Reducer = Reducing<ReduceOp, decltype(terms(std::declval<typename Fragment::At>()))>;
-    auto total = Reducer::identity();
     const Starts starts(*this);
+    using Terms = decltype(fragments_[0].template reduce<ReduceOp>(starts, 0, terms));
+    using Reducer = Reducing<ReduceOp, Terms>;
+    Terms total = Reducer::identity();
     for_each_fragment(
         starts, [&](const Fragment& fragment, int /*which*/, std::uint32_t first) PULLBACK_PASS {
           total = Reducer::combine(total, fragment.template reduce<ReduceOp>(starts, first, terms));

@@ -39,7 +39,7 @@ class Streamed : public RowElements<F, float, LeanPlace<kLeanAxes>> {
 
   template <class ReduceOp, class Pass>
   PULLBACK_DEVICE auto reduce_own(const Pass& terms) const {
-    using Reducer = Reducing<ReduceOp, decltype(terms(std::declval<Column<Base>>()))>;
+    using Reducer = Reducing<ReduceOp, decltype(terms(Column<Base>(*this, 0)))>;
     typename Reducer::Totals totals;
     auto step = Reducer::identity();
     const RowStarts<Streamed> starts(*this);
