@@ -74,7 +74,9 @@ TEST_F(Walks, TheWidestNormsFillABlock) {
     const auto call = [&](DType dtype, Index width) {
       return normalization_call(op, unequal_rows(dtype, 2, width), 1e-6);
     };
-    check_both(call(DType::BFloat16, 16384), Walk::Resident, Walk::Resident);
+    const bool has_bias = op == std::string_view("layer_norm");
+    check_both(call(DType::BFloat16, 16384), Walk::Resident,
+               has_bias ? Walk::Refetched : Walk::Resident);
     check_both(call(DType::Float32, op == kNormalizations[0] ? 16384 : 8200), Walk::Resident,
                Walk::Refetched);
   }

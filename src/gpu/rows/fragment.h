@@ -28,8 +28,8 @@ PULLBACK_DEVICE std::uint32_t to_halves(Lane<float> low, Lane<float> high) {
                                     : to_bfloat16(low.value, high.value);
 }
 
-/// Where a row starts in each operand. It is made for a pass, so that the addresses are neither
-/// worked out anew for each access nor held from pass to pass.
+/// Where a row starts in each operand. It is made for a pass, so that the addresses are not worked
+/// out anew for each access.
 template <class Row>
 class RowStarts {
   using F = typename Row::Formula;

@@ -75,9 +75,12 @@ void walk_rows(PULLBACK_ARGUMENT RowArgs args) {
 }
 
 template <class F, class T>
+inline constexpr int kShareOf = resident_share(kColumnSums<F>, kPackBytes / sizeof(T));
+
+template <class F, class T>
 RowKernel lean_kernel() {
   if constexpr (!kHas<F, RowRole::Labels>) {
-    return walk_rows<Resident<F, T, Map<F> ? 1 : kResidentPacks>>;
+    return walk_rows<Resident<F, T, Map<F> ? 1 : kShareOf<F, T>>>;
   } else if constexpr (kHas<F, RowRole::Input>) {
     return walk_rows<Streamed<F, T>>;
   } else {
@@ -85,16 +88,26 @@ RowKernel lean_kernel() {
   }
 }
 
+/// Only where a resident row cannot have 16,384 columns.
+template <class F, class T>
+RowKernel refetched_kernel() {
+  if constexpr (kColumnSums < F >> 0 &&
+                kShareOf<F, T> * kPackBytes / sizeof(T) * kLargestHeavyGroup < 16384) {
+    return walk_rows<Resident<F, T, 2 * kShareOf<F, T>>>;
+  } else {
+    return nullptr;
+  }
+}
+
 template <class F>
 RowKernels row_kernels_of() {
-  RowKernels kernels{
-      Map<F>,
-      walk_rows<Strided<F, float>>,
-      walk_rows<Strided<F, double>>,
-      {lean_kernel<F, Float16>(), lean_kernel<F, BFloat16>(), lean_kernel<F, float>()}};
-  if constexpr (kHas<F, RowRole::ColumnSum>)
-    kernels.refetched = walk_rows<Resident<F, float, 2 * kResidentPacks>>;
-  return kernels;
+  return {Map<F>,
+          kColumnSums<F>,
+          walk_rows<Strided<F, float>>,
+          walk_rows<Strided<F, double>>,
+          {lean_kernel<F, Float16>(), lean_kernel<F, BFloat16>(), lean_kernel<F, float>()},
+          {refetched_kernel<F, Float16>(), refetched_kernel<F, BFloat16>(),
+           refetched_kernel<F, float>()}};
 }
 
 template <class... F>

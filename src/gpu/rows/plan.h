@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 
@@ -20,6 +21,13 @@ inline constexpr int kLargestHeavyGroup = 512;
 
 /// The 16-byte packs of each input that a thread loads together, and can hold.
 inline constexpr int kResidentPacks = 4;
+/// The column sums that it can hold beside them.
+inline constexpr int kResidentSums = 32;
+
+/// A thread's share of a resident row, in packs of so many lanes.
+constexpr int resident_share(int column_sums, int lanes) {
+  return std::min(kResidentPacks, kResidentSums / std::max(column_sums * lanes, 1));
+}
 
 /// The lean kernels take so many axes before the row's. A map's columns make one more.
 inline constexpr int kLeanAxes = 3;
@@ -69,12 +77,16 @@ Walk latest_walk();
 
 using RowKernel = void (*)(RowArgs);
 
+/// For float16, bfloat16 and float32. Null where there is none.
+using LeanKernels = std::array<RowKernel, 3>;
+
 struct RowKernels {
   bool is_map;
+  int column_sums;
   RowKernel strided_single;
   RowKernel strided_double;
-  std::array<RowKernel, 3> lean{};  ///< For float16, bfloat16 and float32.
-  RowKernel refetched{};            ///< For float32.
+  LeanKernels lean;
+  LeanKernels refetched;
 };
 
 /// For the formula at that place in one of math::RowFamilies.

@@ -13,13 +13,14 @@ namespace pullback::gpu {
 template <class F, class T, int kShare>
 class Resident : public RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>> {
   using Base = RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>>;
-  using Fragment = RowFragment<F, T, !Map<F>>;
   using Starts = RowStarts<Base>;
   using V = Lane<float>;
-  static constexpr int kLanes = Fragment::kLanes;
+  static constexpr int kLanes = kPackBytes / sizeof(T);
   static constexpr int kSumRegisters = kColumnSums<F> * kShare * kLanes;
-  static constexpr int kBatch = kSumRegisters > 32 ? 2 : std::min(kShare, kResidentPacks);
+  static constexpr int kBatch = kSumRegisters > kResidentSums ? 1
+                                                              : std::min(kShare, kResidentPacks);
   static_assert(!kHas<F, RowRole::RowOutput>, "its sum would need two partial sums for each group");
+  using Fragment = RowFragment<F, T, /*kStays=*/!Map<F> && kBatch == kShare>;
 
  public:
   using typename Base::Index;
@@ -67,7 +68,7 @@ class Resident : public RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>> {
 
   PULLBACK_DEVICE Resident(const RowArgs& args, Index group_index, Index row, Carried& carried)
       : Base(args, group_index, row), carried_(carried), own_column_(this->group.rank * kLanes) {
-    if constexpr (kBatch == kShare) fetch(Starts(*this), 0);
+    if constexpr (kBatch == kShare) fetch(Starts(*this), first_column(0));
   }
 
   template <class ReduceOp, class Pass>
@@ -99,10 +100,9 @@ class Resident : public RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>> {
     return Map<F> || column < static_cast<std::uint32_t>(this->args.width);
   }
 
-  PULLBACK_DEVICE void fetch(const Starts& starts, int from) {
+  PULLBACK_DEVICE void fetch(const Starts& starts, std::uint32_t first) {
     PULLBACK_UNROLLED
-    for (int i = 0; i < kBatch; ++i) {
-      const std::uint32_t first = first_column(from + i);
+    for (int i = 0; i < kBatch; ++i, first += kLanes * this->group.size) {
       fragments_[i].fetch(starts, is_inside(first) ? first : 0);  // Spares a branch.
     }
   }
@@ -111,9 +111,10 @@ class Resident : public RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>> {
   PULLBACK_DEVICE void for_each_fragment(const Starts& starts, const Visitor& visit) {
     PULLBACK_UNROLLED
     for (int which = 0; which < kShare; ++which) {
-      if (kBatch < kShare && which % kBatch == 0) fetch(starts, which);
       const std::uint32_t first = first_column(which);
-      if (is_inside(first)) visit(fragments_[which % kBatch], which, first);
+      if (!is_inside(first)) return;
+      if (kBatch < kShare && which % kBatch == 0) fetch(starts, first);
+      visit(fragments_[which % kBatch], which, first);
     }
   }
 

@@ -35,6 +35,10 @@ const RowKernels& row_kernels_among(math::List<Family...> families, int formula)
   return kTables.at(family)(member);
 }
 
+const RowKernels& row_kernels_for(const Rows& launch) {
+  return row_kernels_among(math::RowFamilies(), launch.formula);
+}
+
 /// The smallest that has this many threads, or the largest that there is.
 int group_of(std::int64_t threads, int largest) {
   if (threads <= kShuffleLanes) return static_cast<int>(std::bit_ceil(std::uint64_t(threads)));
@@ -45,17 +49,19 @@ int lanes_of(const Rows& launch) { return kPackBytes / static_cast<int>(size_of(
 
 /// For a row that is held in registers.
 std::int64_t resident_threads(const Rows& launch) {
-  return std::max(divide_up(launch.width, lanes_of(launch) * kResidentPacks), kSmallestLeanGroup);
+  const int lanes = lanes_of(launch);
+  const int share = resident_share(row_kernels_for(launch).column_sums, lanes);
+  return std::max(divide_up(launch.width, lanes * share), kSmallestLeanGroup);
 }
 
 class RowsPlan {
  public:
   explicit RowsPlan(const Rows& launch)
       : launch_(launch),
-        kernels_(row_kernels_among(math::RowFamilies(), launch.formula)),
+        kernels_(row_kernels_for(launch)),
         rows_(element_count(launch.extents)),
         lanes_(lanes_of(launch)),
-        largest_resident_group_(has(RowRole::ColumnSum) ? kLargestHeavyGroup : kLargestGroup),
+        largest_resident_group_(kernels_.column_sums > 0 ? kLargestHeavyGroup : kLargestGroup),
         walk_(choose_walk()) {}
 
   Walk walk() const { return walk_; }
@@ -78,8 +84,8 @@ class RowsPlan {
   }
 
  private:
-  bool has(RowRole role) const {
-    return std::ranges::count(launch_.operands, role, &RowOperand::role) > 0;
+  RowKernel of_dtype(const LeanKernels& kernels) const {
+    return kernels[launch_.dtype == DType::Float16 ? 0 : launch_.dtype == DType::BFloat16 ? 1 : 2];
   }
 
   /// A formula that only counts labels does not, and has no lean kernel.
@@ -93,15 +99,16 @@ class RowsPlan {
         launch_.extents.size() > kLeanAxes) {
       return Walk::Strided;
     }
-    if (has(RowRole::Labels)) return can_stream() ? Walk::Streamed : Walk::Strided;
+    if (launch_.operands[0].role == RowRole::Labels)
+      return can_stream() ? Walk::Streamed : Walk::Strided;
 
     if (launch_.width % lanes_ != 0 || launch_.partials > rows_ || !lies_like(RowOperand{})) {
       return Walk::Strided;
     }
     const std::int64_t threads = resident_threads(launch_);
     if (kernels_.is_map || threads <= largest_resident_group_) return Walk::Resident;
-    const bool refetches = launch_.dtype == DType::Float32 && kernels_.refetched != nullptr &&
-                           threads <= 2 * largest_resident_group_;
+    const bool refetches =
+        of_dtype(kernels_.refetched) != nullptr && threads <= 2 * largest_resident_group_;
     return refetches ? Walk::Refetched : Walk::Strided;
   }
 
@@ -145,12 +152,10 @@ class RowsPlan {
   }
 
   RowKernel kernel() const {
-    const DType dtype = launch_.dtype;
-    if (walk_ == Walk::Refetched) return kernels_.refetched;
     if (walk_ == Walk::Strided) {
-      return dtype == DType::Float64 ? kernels_.strided_double : kernels_.strided_single;
+      return launch_.dtype == DType::Float64 ? kernels_.strided_double : kernels_.strided_single;
     }
-    return kernels_.lean[dtype == DType::Float16 ? 0 : dtype == DType::BFloat16 ? 1 : 2];
+    return of_dtype(walk_ == Walk::Refetched ? kernels_.refetched : kernels_.lean);
   }
 
   /// A map's row is cut into rows of one fragment or one column, so that each gets a thread.
@@ -215,16 +220,14 @@ class RowsPlan {
 /// An even number. A resident row's group has one of them, and any other group two.
 std::int64_t partials_of(const Rows& launch) {
   const std::int64_t rows = element_count(launch.extents);
-  std::int64_t bytes_each = 0;
-  for (const RowOperand& operand : launch.operands) {
-    if (!operand.summed || operand.role != RowRole::ColumnSum) continue;
-    bytes_each += launch.partial_pitch(operand) * operand.element_bytes();
-  }
-  if (bytes_each == 0) {
-    const auto pair_bytes = static_cast<std::int64_t>(2 * size_of(wide_type(launch.dtype)));
-    return 2 * std::min({rows, kMostRowSumBytes / pair_bytes, limits().blocks});
-  }
+  const auto bytes = static_cast<std::int64_t>(size_of(wide_type(launch.dtype)));
+  const int column_sums = row_kernels_for(launch).column_sums;
+  if (column_sums == 0)
+    return 2 * std::min({rows, kMostRowSumBytes / (2 * bytes), limits().blocks});
 
+  const RowOperand& sums =
+      *std::ranges::find(launch.operands, RowRole::ColumnSum, &RowOperand::role);
+  const std::int64_t bytes_each = column_sums * launch.partial_pitch(sums) * bytes;
   const int size = group_of(resident_threads(launch), kLargestHeavyGroup);
   const std::int64_t groups =
       std::min({kMultiprocessors * (kLargestHeavyGroup / size), rows / kFewestRowsPerPartial,
