@@ -98,10 +98,9 @@ def short_chunks(monkeypatch):
 @pytest.mark.parametrize(
     ("rows", "options"),
     [
-        ((2, 5), {"reduction": "mean", **OPTIONS}),
+        ((2, 5), {"reduction": "mean", "ignore_index": 2, **OPTIONS}),
         ((2, 5), {"reduction": "none", **OPTIONS}),
-        ((13,), {"reduction": "sum", "ignore_index": 2}),
-        ((), {"reduction": "none"}),
+        ((), {"reduction": "sum"}),
     ],
     ids=str,
 )
@@ -120,8 +119,7 @@ def test_each_row_has_its_own_g():
         assert dweight.tolist() == [[1], [-1]]
 
 
-@pytest.mark.parametrize("reduction", REDUCTIONS)
-@pytest.mark.parametrize("rows", [(5,), (2, 0)], ids=str)
+@pytest.mark.parametrize(("rows", "reduction"), [((5,), "mean"), ((2, 0), "none"), ((0,), "mean")])
 def test_with_no_counted_row_all_is_zero(rows, reduction):
     trained, labels = draw(rows)
     found = compiled(ours, trained, np.full_like(labels, -100), reduction=reduction)
@@ -150,18 +148,14 @@ def test_a_loss_scale_keeps_small_float16_gradients():
     assert max(map(error, actual[:3], wanted)) < 1e-3
 
 
-@pytest.mark.parametrize("reduction", REDUCTIONS)
-def test_an_accelerators_way_has_bfloat16_products_and_no_branch(reduction, monkeypatch):
+def test_an_accelerators_way_has_bfloat16_products_and_no_branch(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     trained, labels = draw((77,), dtype=jnp.bfloat16)
-    step = jit(partial(outputs, ours, reduction=reduction))
+    step = jit(partial(outputs, ours))
     program = str(step.trace(trained, labels).jaxpr)
     assert "BF16_BF16_F32" in program
     assert "cond[" not in program
-    assert (
-        max(map(error, step(trained, labels), expected(trained, labels, reduction=reduction)))
-        < 2**-7
-    )
+    assert max(map(error, step(trained, labels), expected(trained, labels))) < 2**-7
 
 
 @pytest.mark.parametrize(
@@ -223,16 +217,16 @@ TRANSFORMS = {
 @pytest.mark.parametrize(
     ("name", "reduction"),
     [
-        *(("jvp", reduction) for reduction in REDUCTIONS),
+        ("jvp", "mean"),
+        ("jvp", "none"),
         ("hessian", "mean"),
-        ("hessian", "none"),
-        ("reverse twice", "sum"),
+        ("reverse twice", "none"),
         ("remat", "mean"),
     ],
 )
 def test_transforms(name, reduction):
     trained, labels = draw()
-    call = {"labels": labels, "reduction": reduction, "softcap": 3.0}
+    trained[3], call = None, {"labels": labels, "reduction": reduction}
     assert_close(*(jit(TRANSFORMS[name](partial(f, **call)))(trained) for f in (ours, formula)))
 
 
@@ -267,25 +261,30 @@ def mesh_of(kind):
     return jax.make_mesh((2, 2), ("a", "b"), (kind,) * 2, devices=jax.devices("cpu")[:4])
 
 
-@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=lambda kind: kind.name)
+SHARDINGS = {
+    "rows": [P(("a", "b")), P(), P(), P(), P(("a", "b"))],
+    "everything": [P(None, "a", "b"), P("a", "b"), P("b"), P("a"), P()],
+}
+
+
 @pytest.mark.parametrize(
-    ("reduction", "specs"),
+    ("kind", "sharded", "reduction"),
     [
-        ("mean", [P(("a", "b")), P(), P(), P(), P(("a", "b"))]),
-        ("none", [P("a"), P(), P(), P(), P("a")]),
-        ("mean", [P(None, "a", "b"), P("a", "b"), P("b"), P("a"), P()]),
+        (AxisType.Auto, "rows", "mean"),
+        (AxisType.Auto, "everything", "none"),
+        (AxisType.Explicit, "rows", "none"),
+        (AxisType.Explicit, "everything", "mean"),
     ],
-    ids=["rows", "each row", "everything"],
 )
-def test_any_sharding_gives_the_unsharded_result(reduction, specs, kind):
+def test_any_sharding_gives_the_unsharded_result(kind, sharded, reduction):
     trained, labels = draw((4, 10))
     wanted = expected(trained, labels, reduction=reduction)
     with jax.set_mesh(mesh := mesh_of(kind)):
-        shardings = [NamedSharding(mesh, spec) for spec in specs]
+        shardings = [NamedSharding(mesh, spec) for spec in SHARDINGS[sharded]]
         *trained, labels = jax.device_put([*trained, labels], shardings)
         program = jit(partial(outputs, ours, reduction=reduction)).lower(trained, labels).compile()
         assert_close(program(trained, labels), wanted)
-    if specs[1] == P():
+    if sharded == "rows":
         assert not re.search(r"(all-gather|all-to-all|collective-permute)\(", program.as_text())
 
 

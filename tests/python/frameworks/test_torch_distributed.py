@@ -136,6 +136,45 @@ def dtensors_compile(mesh):
     assert_close(list(map(whole, actual)), list(map(whole, expected)))
 
 
+def the_head_keeps_its_rows_sharded(mesh):
+    def ours(hidden, weight, bias, classes, labels, reduction):
+        options = {"class_weight": classes, "reduction": reduction}
+        return pt.linear_cross_entropy(hidden, weight, labels, bias, **options)
+
+    def formula(hidden, weight, bias, classes, labels, reduction):
+        surprises = -(hidden @ weight.T + bias).log_softmax(-1)
+        weights = classes * (labels[..., None] == torch.arange(7))
+        losses = (weights * surprises).sum(-1)
+        return {"none": losses, "sum": losses.sum(), "mean": losses.sum() / weights.sum()}[
+            reduction
+        ]
+
+    def outputs(function, tensors, reduction):
+        trained = [x.requires_grad_() for x in tensors[:4]]
+        loss = function(*tensors, reduction)
+        return [loss, *torch.autograd.grad(whole(loss).sin().sum(), trained)]
+
+    torch.manual_seed(0)
+    tensors = [torch.rand(shape).double() for shape in ((2, 5, 3), (7, 3), 7, 7)]
+    tensors.append(torch.tensor([[0, -100, 3, 6, 6], [-100, -100, 1, 2, 5]]))
+    compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
+    copied, first, second = Replicate(), Shard(0), Shard(1)
+    for function, rows, placements in (
+        (ours, second, [second, copied, copied, copied, second]),
+        (ours, first, [first, first, first, first, copied]),
+        (ours, copied, [Shard(2), second, copied, first, copied]),
+        (compiled, first, [first, copied, copied, copied, first]),
+    ):
+        for reduction in ("mean", "sum", "none") if function is ours else ["mean"]:
+            pairs = zip(tensors, placements, strict=True)
+            sharded = [distribute_tensor(x.detach(), mesh, [place]) for x, place in pairs]
+            actual = outputs(function, sharded, reduction)
+            assert actual[0].placements == (rows if reduction == "none" else copied,)
+            assert_close(list(map(whole, actual)), outputs(formula, tensors, reduction))
+    with pytest.raises(TypeError, match="linear_cross_entropy: labels must be a DTensor"):
+        ours(*sharded[:4], tensors[4], "mean")
+
+
 CHECKS = [
     ddp,
     fsdp2,
@@ -146,6 +185,7 @@ CHECKS = [
     a_mean_divides_by_the_rows_of_every_rank,
     sharded_rows_stay_local,
     dtensors_compile,
+    the_head_keeps_its_rows_sharded,
 ]
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 import re
 from functools import partial
 
@@ -182,7 +181,8 @@ def test_a_narrow_weight_is_widened_in_blocks():
     trained, labels = draw(classes=5000, dtype=torch.bfloat16)
     trained[0] = trained[0].detach().float().requires_grad_()
     actual, wanted = outputs(ours, trained, labels), expected(trained, labels)
-    assert max(error(actual[0], wanted[0]), error(actual[1], wanted[1])) < 1e-6
+    roundings = math.sqrt(5000)  # The BLAS may add a product's terms one by one.
+    assert max(error(actual[0], wanted[0]), error(actual[1], wanted[1])) < roundings * 2**-24
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
@@ -476,37 +476,3 @@ def test_errors(change, kind, message):
     given = {"hidden": torch.ones(2, 3), "weight": torch.ones(4, 3), "labels": torch.tensor([0, 1])}
     with pytest.raises(kind, match=f"^linear_cross_entropy: {message}"):
         pt.linear_cross_entropy(**given | change)
-
-
-def check_on_two_ranks(rank, folder):
-    from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
-
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.set_num_threads(1)
-    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    mesh = init_device_mesh("cpu", (2,))
-    trained, labels = draw()
-    compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
-    whole, first, second = Replicate(), Shard(0), Shard(1)
-    for function, rows, placements in (
-        (ours, second, [second, whole, whole, whole, second]),
-        (ours, first, [first, first, first, first, whole]),
-        (ours, whole, [Shard(2), second, whole, first, whole]),
-        (compiled, first, [first, whole, whole, whole, first]),
-    ):
-        for reduction in REDUCTIONS if function is ours else ["mean"]:
-            pairs = zip((*trained, labels), placements, strict=True)
-            sharded = [distribute_tensor(x.detach(), mesh, [place]) for x, place in pairs]
-            leaves = [x.requires_grad_() for x in sharded[:4]]
-            loss = function(*sharded, reduction=reduction)
-            assert loss.placements == (rows if reduction == "none" else whole,)
-            found = outputs(lambda *_, loss=loss: loss.full_tensor(), leaves, labels)
-            actual = found[0], *(x.full_tensor() for x in found[1:])
-            assert_close(actual, expected(trained, labels, reduction=reduction))
-    with pytest.raises(TypeError, match="linear_cross_entropy: labels must be a DTensor"):
-        ours(*leaves, labels)
-    torch.distributed.destroy_process_group()
-
-
-def test_dtensors_give_the_unsharded_result(tmp_path):
-    torch.multiprocessing.spawn(check_on_two_ranks, (tmp_path,), nprocs=2)
