@@ -23,7 +23,7 @@ from pullback.torch._shapes import shapes_of
 
 
 @contextmanager
-def _in_forward_mode(ctx: Any) -> Iterator[Arrays]:
+def in_forward_mode(ctx: Any) -> Iterator[Arrays]:
     """Gives the saved values. Inside `jvp`, PyTorch would drop the tangents of outer levels."""
     with forward_mode_enabled(True):
         yield [t if t is None else forward_ad.unpack_dual(t, level=0)[0] for t in ctx.saved_tensors]
@@ -117,7 +117,7 @@ class Forward(SingleLevelFunction):
     def jvp(ctx: Any, _: None, *directions: Tensor | None) -> Any:
         op, known, _ = ctx.call
         op, shapes = op.canonical(list(known.values()))
-        with _in_forward_mode(ctx) as saved:
+        with in_forward_mode(ctx) as saved:
             found = derivatives.tangents(
                 TORCH, op, _reshaped(saved, shapes), _reshaped(directions, shapes), ctx.types
             )
@@ -149,7 +149,7 @@ class Backward(SingleLevelFunction):
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Any:
         op, needs = ctx.op, ctx.needs
         (*directions, _), of_grads = op.split(tangents)
-        with _in_forward_mode(ctx) as values:
+        with in_forward_mode(ctx) as values:
             saved, grads = op.split(values)
             terms = derivatives.hvp(TORCH, op, saved, grads, directions, needs)
             if any(tangent is not None for tangent in of_grads):

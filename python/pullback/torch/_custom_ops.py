@@ -19,7 +19,7 @@ from pullback.torch import _shapes
 from pullback.torch._autograd import Node, attach_backward
 from pullback.torch._framework import FEWEST_OPERANDS, TORCH, operands
 
-_LIBRARY = torch.library.Library("pullback", "DEF")
+LIBRARY = torch.library.Library("pullback", "DEF")
 
 _TYPES = {
     "flag": "bool",
@@ -50,7 +50,7 @@ class _Rules:
             for field, declared in self.kind.field_types.items()
         ]
         returns = ", ".join(["Tensor"] * outputs)
-        _LIBRARY.define(
+        LIBRARY.define(
             f"{name}({', '.join([*arguments, *attributes])}) -> ({returns})",
             tags=torch.Tag.pt2_compliant_tag,
         )
@@ -59,17 +59,17 @@ class _Rules:
         return self.kind(*(tuple(v) if isinstance(v, list) else v for v in attributes))
 
 
-def _implement(name: str, key: str, rule: Callable[..., Any]) -> None:
+def implement(name: str, key: str, rule: Callable[..., Any]) -> None:
     # After a graph break, Dynamo would compile the rule's own frames.
-    _LIBRARY.impl(name, torch.compiler.disable(rule), key, with_keyset=key == "Autograd")
+    LIBRARY.impl(name, torch.compiler.disable(rule), key, with_keyset=key == "Autograd")
 
 
-def _register(name: str, rules: Any) -> None:
+def register_rules(name: str, rules: Any) -> None:
     rules.custom_op = getattr(torch.ops.pullback, name).default
-    _implement(name, "CompositeExplicitAutograd", rules.kernel)
-    _implement(name, "Autograd", rules.autograd)
-    torch.library.register_fake(f"pullback::{name}", rules.fake, lib=_LIBRARY)
-    torch.library.register_vmap(f"pullback::{name}", rules.vmap, lib=_LIBRARY)
+    implement(name, "CompositeExplicitAutograd", rules.kernel)
+    implement(name, "Autograd", rules.autograd)
+    torch.library.register_fake(f"pullback::{name}", rules.fake, lib=LIBRARY)
+    torch.library.register_vmap(f"pullback::{name}", rules.vmap, lib=LIBRARY)
 
 
 class _ForwardRules(_Rules):
@@ -77,10 +77,10 @@ class _ForwardRules(_Rules):
         name = self.kind.name
         arguments = ["Tensor x", *(f"Tensor? {operand}" for operand in self.operands[1:])]
         self.define(name, arguments, len(self.kind.outputs))
-        _register(name, self)
+        register_rules(name, self)
         # An op of its own, so that Dynamo records one call and the tracers behind it see each step.
         self.define(f"{name}_on_shards", arguments, len(self.kind.outputs))
-        _implement(f"{name}_on_shards", "CompositeImplicitAutograd", self.on_shards)
+        implement(f"{name}_on_shards", "CompositeImplicitAutograd", self.on_shards)
 
     def read(self, arguments: Sequence[Any]) -> tuple[Op, tuple[Any, ...]]:
         inputs = tuple(arguments[: len(self.kind.inputs)])
@@ -151,7 +151,7 @@ class _BackwardRules(_Rules):
             "bool[] needs",
         ]
         self.define(name, arguments, len(self.operands))
-        _register(name, self)
+        register_rules(name, self)
 
     def split(self, arguments: Sequence[Any]) -> tuple[list[Any], Sequence[Any], Sequence[Any]]:
         """Into the saved values, the grads and the rest."""

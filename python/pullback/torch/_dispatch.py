@@ -114,7 +114,7 @@ def _check_layouts(kind: type[Op], inputs: Arrays) -> None:
             raise TypeError(f"{kind.name}: {name} must be a dense or jagged tensor, got {got}")
 
 
-def _is_dtensor(kind: type) -> bool:
+def is_dtensor(kind: type) -> bool:
     module = sys.modules.get("torch.distributed.tensor")  # It is slow to import.
     return module is not None and issubclass(kind, module.DTensor)
 
@@ -131,7 +131,7 @@ def _run(op: Op, inputs: Arrays) -> Arrays:
     subclasses = [x for x in tensors if not TORCH.constant(takes_custom_ops, type(x))]
     if not subclasses:
         return TORCH.forward(op, *inputs)
-    if TORCH.constant(_is_dtensor, type(subclasses[0])):
+    if TORCH.constant(is_dtensor, type(subclasses[0])):
         return call_forward(f"{op.name}_on_shards", op, inputs)
     if subclasses[0].is_nested and (outputs := _jagged.on_values(op, inputs, _run)) is not None:
         return outputs

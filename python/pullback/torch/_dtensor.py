@@ -28,14 +28,14 @@ class _OnShards(Torch):
         picked = super().take(
             _replicated(table).to_local(grad_placements=partial), indices.to_local()
         )
-        return _assembled(picked, mesh, placements, indices.shape)
+        return from_shard(picked, mesh, placements, indices.shape)
 
 
 def _replicated(value: Any) -> Any:
     return value.redistribute(placements=[Replicate()] * value.device_mesh.ndim)
 
 
-def _assembled(shard: Any, mesh: Any, placements: Sequence[Any], shape: Extents) -> Any:
+def from_shard(shard: Any, mesh: Any, placements: Sequence[Any], shape: Extents) -> Any:
     strides = torch.empty(shape, device="meta").stride()
     return DTensor.from_local(
         shard.contiguous(), mesh, placements, shape=torch.Size(shape), stride=strides
@@ -76,7 +76,7 @@ def on_shards(op: Op, inputs: Arrays) -> Arrays:
         return value.to_local(grad_placements=placements(labels, Partial()))
 
     def assembled(output: Any, labels: Labels, shape: Extents) -> Any:
-        return _assembled(output, mesh, placements(labels, None), shape)
+        return from_shard(output, mesh, placements(labels, None), shape)
 
     outputs = TORCH.forward(op, *map(local, inputs, of_inputs))
     return list(map(assembled, outputs, of_outputs, output_shapes))

@@ -58,7 +58,7 @@ def _counterpart_widens(name: str, device: str, dtype: torch.dtype) -> bool:
 
 
 @torch.compiler.assume_constant_result
-def _has_autocast(device: str) -> bool:
+def has_autocast(device: str) -> bool:
     return device == "cpu" or bool(torch.amp.is_autocast_available(device))
 
 
@@ -66,7 +66,7 @@ def autocast_widens(kind: type[Op], device: str, dtype: torch.dtype) -> bool:
     """For a 16-bit dtype."""
     return (
         kind.counterpart is not None
-        and _has_autocast(device)
+        and has_autocast(device)
         and torch.is_autocast_enabled(device)
         and _counterpart_widens(kind.name, device, dtype)
     )

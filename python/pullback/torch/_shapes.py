@@ -27,7 +27,7 @@ def shapes_of(tensors: Arrays) -> list[Extents]:
     return [None if tensor is None else _with_plain_ones(tensor.shape) for tensor in tensors]
 
 
-def _hint(value: Any) -> Any:
+def hint(value: Any) -> Any:
     """The value that is being traced with. Reading it adds no guard."""
     if not isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool):
         return value
@@ -37,7 +37,7 @@ def _hint(value: Any) -> Any:
 
 
 def check(kind: type[Op], op: Op, shapes: Sequence[Extents], inputs: Arrays) -> None:
-    checks.check(kind, op, shapes, [None if x is None else x.dtype for x in inputs], _hint)
+    checks.check(kind, op, shapes, [None if x is None else x.dtype for x in inputs], hint)
 
 
 def check_devices(op: Op, inputs: Arrays) -> None:

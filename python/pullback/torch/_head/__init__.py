@@ -9,11 +9,11 @@ from torch.compiler import is_dynamo_compiling
 from pullback._autodiff import head
 from pullback._autodiff.head import NAME, Operands, Options
 from pullback._torch_private import is_jit_tracing, takes_custom_ops
-from pullback.torch._dispatch import _is_dtensor
+from pullback.torch._dispatch import is_dtensor
 from pullback.torch._framework import TORCH
 from pullback.torch._functions import cross_entropy
 from pullback.torch._head import custom_ops
-from pullback.torch._promotion import _has_autocast
+from pullback.torch._promotion import has_autocast
 
 fx.wrap("_apply")  # `symbolic_trace` then records one call.
 
@@ -59,7 +59,7 @@ def _apply(given: tuple[Any, ...], attributes: Options) -> Tensor:
 
     kinds = [type(x) for x in given if x is not None]
     subclasses = [kind for kind in kinds if not TORCH.constant(takes_custom_ops, kind)]
-    if subclasses and TORCH.constant(_is_dtensor, subclasses[0]):
+    if subclasses and TORCH.constant(is_dtensor, subclasses[0]):
         return custom_ops.on_shards(*operands, dtype, *options.values())
     has_kernels = operands.hidden.device.type in ("cpu", "cuda", "meta")
     if subclasses or not has_kernels or torch.onnx.is_in_onnx_export():
@@ -73,7 +73,7 @@ def _apply(given: tuple[Any, ...], attributes: Options) -> Tensor:
 def _logits_dtype(operands: Operands) -> torch.dtype:
     """The weight is never a reason to widen the hidden states."""
     dtype, device = operands.hidden.dtype, operands.hidden.device.type
-    if dtype != torch.float64 and _has_autocast(device) and torch.is_autocast_enabled(device):
+    if dtype != torch.float64 and has_autocast(device) and torch.is_autocast_enabled(device):
         return torch.get_autocast_dtype(device)
     return dtype
 

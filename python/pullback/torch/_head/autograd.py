@@ -10,7 +10,7 @@ from pullback._autodiff.head import Operands, Options
 from pullback._autodiff.terms import only, total
 from pullback._torch_private import SingleLevelFunction, may_have_tangent, may_scale_saved
 from pullback._types import Arrays, Flags
-from pullback.torch._autograd import _in_forward_mode
+from pullback.torch._autograd import in_forward_mode
 from pullback.torch._framework import TORCH
 from pullback.torch._head.derivatives import Derivatives
 
@@ -65,7 +65,7 @@ class Loss(SingleLevelFunction):
 
     @staticmethod
     def jvp(ctx: Any, _: None, *directions: Tensor | None) -> Tensor:
-        with _in_forward_mode(ctx) as saved:
+        with in_forward_mode(ctx) as saved:
             at = Derivatives(Operands(*saved), ctx.call.dtype, ctx.call.options, directions[:-1])
             return at.tangent()
 
@@ -98,7 +98,7 @@ class Gradients(SingleLevelFunction):
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Any:
         *directions, _, of_grad = tangents
-        with _in_forward_mode(ctx) as (*saved, grad):
+        with in_forward_mode(ctx) as (*saved, grad):
             operands = Operands(*saved)
             terms: Arrays = [None] * 4
             if any(direction is not None for direction in directions):

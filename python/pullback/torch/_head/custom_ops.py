@@ -17,11 +17,11 @@ from pullback._autodiff.terms import only
 from pullback._ops.cross_entropy import CrossEntropy
 from pullback._torch_private import allowing_single_level, below_autograd
 from pullback._types import Arrays
-from pullback.torch._custom_ops import _LIBRARY, _implement, _register
+from pullback.torch._custom_ops import LIBRARY, implement, register_rules
 from pullback.torch._framework import TORCH
 from pullback.torch._head import autograd
 from pullback.torch._head.chunks import Chunks
-from pullback.torch._shapes import _hint
+from pullback.torch._shapes import hint
 
 _OPERANDS = "Tensor hidden, Tensor weight, Tensor? bias, Tensor? class_weight, Tensor labels"
 _AHEAD = ", ".join(f"Tensor? {name}_ahead" for name in Operands._fields[:-1])
@@ -34,7 +34,7 @@ _NO_NEEDS, _NONE = [False] * 4, [None] * 4
 
 
 def check(operands: Operands, dtype: torch.dtype, options: Options) -> None:
-    head.check(operands, options, TORCH.wide_type(dtype), _hint)
+    head.check(operands, options, TORCH.wide_type(dtype), hint)
     for name, x in operands._asdict().items():
         if x is not None and x.device != (device := operands.hidden.device):
             raise ValueError(f"{NAME}: {name} must be on hidden's device, {device}, got {x.device}")
@@ -161,10 +161,10 @@ for _schema in (
     f" -> ({_GRADIENTS})",
     f"{NAME}_on_shards({_OPERANDS}, {_ATTRIBUTES}) -> Tensor",
 ):
-    _LIBRARY.define(_schema, tags=torch.Tag.pt2_compliant_tag)
-_register(NAME, _Forward())
-_register(f"{NAME}_grad", _Backward())
-_implement(f"{NAME}_on_shards", "CompositeImplicitAutograd", _on_shards)
+    LIBRARY.define(_schema, tags=torch.Tag.pt2_compliant_tag)
+register_rules(NAME, _Forward())
+register_rules(f"{NAME}_grad", _Backward())
+implement(f"{NAME}_on_shards", "CompositeImplicitAutograd", _on_shards)
 
 _forward = torch.ops.pullback.linear_cross_entropy.default
 on_shards = torch.ops.pullback.linear_cross_entropy_on_shards.default

@@ -7,7 +7,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 from pullback._autodiff import head
 from pullback._autodiff.head import NAME, Operands, Options
-from pullback.torch._dtensor import _assembled
+from pullback.torch._dtensor import from_shard
 from pullback.torch._framework import TORCH
 from pullback.torch._head import custom_ops
 
@@ -36,7 +36,7 @@ def on_shards(operands: Operands, dtype: torch.dtype, options: Options) -> Any:
     shards = Operands(*map(local, Operands._fields, operands))
     loss = custom_ops.undivided_loss(shards, dtype, options)
     if options["reduction"] == "none":
-        return _assembled(loss, mesh, rows, operands.labels.shape)
+        return from_shard(loss, mesh, rows, operands.labels.shape)
     parts = torch.stack([loss, *head.totals(TORCH, shards, options, loss.dtype)])
     loss, *totals = DTensor.from_local(parts, mesh, summed).full_tensor().unbind()
     loss = head.mean(TORCH, loss, *totals) if options["reduction"] == "mean" else loss.clone()
