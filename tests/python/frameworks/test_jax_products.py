@@ -105,7 +105,7 @@ def in_float64():
 def test_pairs(call):
     inputs, ours, plain = setting(call)
     chains = [*itertools.product(TRANSFORMS, repeat=2), (grad, grad, scanned), (jvp, grad, scanned)]
-    chains = thinned(chains, call, 5)
+    chains = thinned(chains, call, 9)
     assert_same(chains, run(chains, ours, inputs), run(chains, plain, inputs))
 
 

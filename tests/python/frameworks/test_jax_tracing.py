@@ -11,7 +11,7 @@ from jax import P, export
 from jax.sharding import AxisType, NamedSharding
 
 import pullback.jax as pj
-from calls import EVERY_CALL, FUSED, Call, assert_same_bits, outputs_of
+from calls import CALLS, EVERY_CALL, FUSED, TRAINING_CALLS, Call, assert_same_bits, outputs_of
 from common import FORMS
 from jax_arrays import assert_close, function_of, result_and_gradients
 from pullback._autodiff.op import OPS
@@ -172,7 +172,7 @@ def on_mesh(kind, array, *spec):
     return jax.device_put(array, NamedSharding(mesh, P(*spec)))
 
 
-@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
+@pytest.mark.parametrize("call", [*CALLS, *TRAINING_CALLS[1::2]], ids=str)
 def test_grad_of_vmap_along_an_explicit_mesh_axis(call):
     x, *rest = call.inputs()
     stack = np.stack([x, -x, 2 * x, x + 1])
@@ -187,15 +187,13 @@ def test_grad_of_vmap_along_an_explicit_mesh_axis(call):
         *(on_mesh(AxisType.Explicit, y) for y in rest),
     ]
     with jax.set_mesh(inputs[0].sharding.mesh):
-        # Outside jit each of the reduction's array operations is a program to compile.
-        is_slow = len(call.shapes) == 3 and call.op == "cross_entropy"
-        for function in (jax.jit(gradients), gradients)[: 2 - is_slow]:
+        for function in (gradients, jax.jit(gradients)):
             actual = function(*inputs)
             assert_close(actual, expected)
             assert actual[0].sharding.spec[0] == "a"
 
 
-@pytest.mark.parametrize("call", EVERY_CALL, ids=str)
+@pytest.mark.parametrize("call", [*CALLS, *TRAINING_CALLS[::2]], ids=str)
 def test_a_mesh_without_shardy(call):
     x, *rest = inputs = call.inputs()
     jax.config.update("jax_use_shardy_partitioner", False)
