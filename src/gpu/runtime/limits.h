@@ -10,7 +10,7 @@ inline constexpr int kThreads = 256;
 
 /// Tests lower these, to reach with small tensors what otherwise takes huge ones.
 struct Limits {
-  std::int64_t blocks = 1 << 20;  ///< In a grid. Each loops over the work that is left.
+  std::int64_t blocks = 1 << 20;  ///< In a grid. A loop or more grids take the work that is left.
   std::int64_t tile_bytes = std::numeric_limits<std::int32_t>::max();  ///< That a tile may span.
 };
 Limits& limits();
