@@ -39,9 +39,16 @@ void rotate(Call& call, const char* input, const Tensor& x, const RopeSaved& tab
   const std::int64_t pairs = read_tables(call, input, x, tables);
   const Tensor& result = call.output(output, out, x.shape(), rows.dtype, x.size());
   if (result.defined()) {
+    // Short halves and a rest that is only copied would each take a pass of their own.
+    const bool is_framed = call.context().device() == Device::cpu() && pairs > 1 &&
+                           (pairs < 32 || 2 * pairs < rows.width) &&
+                           rows.width <= Rows::kWidestFrame && !call.accumulates(result) &&
+                           x.raw_data() != result.raw_data();
     const auto work = [&](int formula) {
-      return RowWork(formula, rows.dtype, rows.shape, pairs,
-                     math::Rotation::Attributes<double>{direction});
+      RowWork work(formula, rows.dtype, rows.shape, pairs,
+                   math::Rotation::Attributes<double>{direction});
+      work.launch.frame = is_framed ? rows.width : 0;
+      return work;
     };
     const auto part = [&](const Tensor& whole, int from, int to) {
       return whole.slice(-1, from * pairs, to * pairs);
@@ -54,7 +61,7 @@ void rotate(Call& call, const char* input, const Tensor& x, const RopeSaved& tab
                 {part(x, 0, 1), part(x, 1, 2), tables.cos, tables.sin, part(result, 0, 1),
                  part(result, 1, 2)});
     }
-    if (2 * pairs < rows.width) {
+    if (2 * pairs < rows.width && !is_framed) {
       call.move(x.slice(-1, 2 * pairs, rows.width), result.slice(-1, 2 * pairs, rows.width));
     }
   }

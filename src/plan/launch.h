@@ -79,6 +79,12 @@ struct Rows {
   std::int64_t width = 0;  ///< With labels it may be 0, and then nothing with columns is there.
   std::array<RowOperand, math::kMaxRowOperands> operands{};
   std::int64_t ignored_label = 0;
+
+  /// Only for the CPU, if not 0. The inputs lie side by side at the start of rows of this many
+  /// elements, and so do the outputs, which do not accumulate. The rest of each row is copied.
+  std::int64_t frame = 0;
+  static constexpr std::int64_t kWidestFrame = 512;
+
   std::int64_t partials = 0;  ///< As many as the back end asked for.
 
   /// In elements. A row of partial sums ends in a whole block of any back end.

@@ -28,7 +28,9 @@ bool wants_non_temporal(const Rows& launch) {
   std::int64_t total = 0;
   for (const RowOperand& operand : launch.operands) {
     if (!operand || operand.summed || !math::has_columns(operand.role)) continue;
-    std::int64_t bytes = row_bytes_of(operand, operand.column_stride != 0 ? launch.width : 1);
+    const bool is_framed = launch.frame != 0 && operand.role != math::RowRole::Weight;
+    const std::int64_t columns = is_framed ? launch.frame / 2 : launch.width;
+    std::int64_t bytes = row_bytes_of(operand, operand.column_stride != 0 ? columns : 1);
     for (int axis = 0; axis < launch.extents.size(); ++axis) {
       if (operand.strides[axis] != 0) bytes *= launch.extents[axis];
     }
@@ -42,6 +44,11 @@ bool is_aligned(const RowOperand& operand, std::int64_t width, std::int64_t vect
   std::int64_t bits = std::bit_cast<std::intptr_t>(operand.data) | row_bytes_of(operand, width);
   for (const std::int64_t stride : operand.strides) bits |= stride * operand.element_bytes();
   return bits % vector_bytes == 0;
+}
+
+/// A narrow row's block of pairs reaches that far past it.
+std::int64_t with_slack(std::int64_t bytes) {
+  return round_up(bytes, kLineBytes) + 2 * kLargestBlockBytes;
 }
 
 void set_prefetch_distances(RowPort& port, std::int64_t row_bytes) {
@@ -70,22 +77,31 @@ RowRoutes::RowRoutes(const Target& target, const Rows& launch, const RowTiling& 
       std::min(tiling.width, tiling.piece_columns + RowTiling::kPieceUnit - 1);
   const bool in_place = runs_in_place(launch);
   const bool is_large = !in_place && wants_non_temporal(launch);
-  std::int64_t staged_so_far = 0;
+  const std::int64_t frame_bytes = launch.frame * static_cast<std::int64_t>(size_of(launch.dtype));
+  std::int64_t staged_so_far = launch.frame == 0 ? 0 : with_slack(tiling.rows * frame_bytes);
+  non_temporal = is_large && launch.frame != 0;
   for (int i = 0; i < math::kMaxRowOperands; ++i) {
     const RowOperand& operand = launch.operands[i];
     if (operand) first.present |= 1U << i;
     writes_columns |= operand && math::is_output(operand.role) && math::has_columns(operand.role);
     if (!operand || operand.summed || !math::has_columns(operand.role) || tiling.width == 0)
       continue;
-    Route& route = routes[route_count++] = {i, &operand};
     RowPort& port = first.ports[i];
+    if (launch.frame != 0 && operand.role != math::RowRole::Weight) {
+      const RowOperand*& start = math::is_output(operand.role) ? frame_output : frame_input;
+      if (start == nullptr) start = &operand;
+      in_frame[i] = (&operand - start) * row_bytes_of(operand, tiling.width);
+      port = {.pitch = frame_bytes, .takes_whole_blocks = false};
+      continue;
+    }
+    Route& route = routes[route_count++] = {i, &operand};
     port.is_wide = operand.accumulates || operand.dtype != launch.dtype;
     port.takes_whole_blocks = !in_place;
 
     if (is_narrow || RowTiling::needs_staging(operand)) {
       route.staged_at = staged_so_far;
       const std::int64_t bytes = tiling.rows * widest_piece * RowTiling::staged_bytes(operand);
-      staged_so_far += round_up(bytes, kLineBytes) + 2 * kLargestBlockBytes;
+      staged_so_far += with_slack(bytes);
       continue;
     }
     const std::int64_t row_bytes = row_bytes_of(operand, tiling.width);
@@ -108,6 +124,12 @@ MatrixView RowRoutes::view(const RowOperand& operand, const Odometer& tile) cons
   const std::int64_t offset =
       tile.offset(operand.strides) + tile[tiling.row_axis] * (tiling.rows - 1) * stride;
   return {operand.data + offset * size, stride * size, operand.column_stride * size, operand.dtype};
+}
+
+RowRunner::RowRunner(const RowRoutes& routes) : routes_(routes), tile_(routes.first) {
+  for (int i = 0; routes.launch.frame != 0 && i < math::kMaxRowOperands; ++i) {
+    tile_.ports[i].data = buffer_.data() + routes.in_frame[i];
+  }
 }
 
 void RowRunner::run(const Odometer& tile, std::int64_t piece) {
@@ -138,7 +160,16 @@ void RowRunner::run(const Odometer& tile, std::int64_t piece) {
     }
   }
 
+  const std::int64_t frame = routes_.launch.frame;
+  if (frame != 0) {
+    routes_.target.gather(routes_.view(*routes_.frame_input, tile), tile_.rows, frame,
+                          buffer_.data());
+  }
   routes_.loops.run(routes_.attributes.data(), tile_);
+  if (frame != 0) {
+    store_tile(routes_.target, {buffer_.data(), routes_.launch.dtype, frame}, tile_.rows, frame,
+               routes_.view(*routes_.frame_output, tile), routes_.non_temporal);
+  }
 
   for (const auto& [i, operand, staged_at] : routes) {
     if (staged_at < 0 || !math::is_output(operand->role) || tile_.pass == RowPass::Measure)

@@ -36,7 +36,13 @@ struct RowRoutes {
   bool non_temporal = false;
   bool writes_columns = false;
 
-  /// The operands with columns, but for sums.
+  /// A frame is staged whole at the start of the buffer, and the loop runs on it in place.
+  const RowOperand* frame_input = nullptr;
+  const RowOperand* frame_output = nullptr;
+
+  std::array<std::int64_t, math::kMaxRowOperands> in_frame{};  ///< Offsets in its row.
+
+  /// The other operands with columns, but for sums.
   std::array<Route, math::kMaxRowOperands> routes;
   int route_count = 0;
 };
@@ -44,7 +50,7 @@ struct RowRoutes {
 /// One thread's buffers, and the way of a tile's piece through them.
 class RowRunner {
  public:
-  explicit RowRunner(const RowRoutes& routes) : routes_(routes), tile_(routes.first) {}
+  explicit RowRunner(const RowRoutes& routes);
 
   /// The caller sets the pass, the scalars, the replays and the ports of column sums.
   RowTile& tile() { return tile_; }

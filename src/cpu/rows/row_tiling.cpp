@@ -55,11 +55,12 @@ RowTiling::RowTiling(const Rows& launch)
   }
   if (!reads_columns) width = piece_columns = 0;
 
-  const std::int64_t fitting = kRowTileBytes / lane_bytes / std::max<std::int64_t>(width, 1);
+  const std::int64_t fitting =
+      kRowTileBytes / lane_bytes / std::max({width, 2 * launch.frame, std::int64_t{1}});
   rows = fitting;
   if (std::ranges::any_of(launch.operands, is_transposed)) {
     rows = std::max(rows, kMostRowsInPieces);
-  } else if (row_axis > 0 && grid.back() * 4 < std::min(fitting, kMostRows) &&
+  } else if (row_axis > 0 && launch.frame == 0 && grid.back() * 4 < std::min(fitting, kMostRows) &&
              grid[row_axis - 1] > grid.back()) {
     // A few short heads would not pay for a tile. The tiles of all heads cover one small region.
     --row_axis;

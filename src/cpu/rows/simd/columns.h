@@ -151,26 +151,40 @@ class Columns {
     }
   }
 
-  /// The bytes from `begin` to `end`. The others are written back as they are, or not at all.
+  /// The bytes from `begin` to `end`. The others are written back as they are, unless the row
+  /// bypasses the cache. Then it is whole vectors if it is aligned.
   template <class U>
   static PULLBACK_SIMD void write_part(Packed<U> packed, std::uint8_t* to, std::int64_t begin,
                                        std::int64_t end, bool bypasses) {
-    HWY_UNROLL(4)
-    for (int i = 0; i < Packed<U>::kVectors; ++i) {
-      const std::int64_t from = std::max<std::int64_t>(begin - i * kVectorBytes, 0);
-      const std::int64_t until = std::min(end - i * kVectorBytes, kVectorBytes);
-      std::uint8_t* place = to + i * kVectorBytes;
-      if (from >= until) continue;
-      auto bytes = packed.bytes[i];
-      if (until - from < kVectorBytes) {
-        const auto own = hn::AndNot(hn::FirstN(kBytesTag, from), hn::FirstN(kBytesTag, until));
-        bytes = hn::IfThenElse(own, bytes, hn::LoadU(kBytesTag, place));
-      } else if (bypasses) {
-        hn::Stream(bytes, kBytesTag, place);
-        continue;
+    constexpr std::int64_t kBytes = Packed<U>::kVectors * kVectorBytes;
+    if (bypasses && (begin | end) % kVectorBytes == 0) [[unlikely]] {
+      HWY_UNROLL(4)
+      for (std::int64_t at = 0; at < kBytes; at += kVectorBytes) {
+        if (at >= begin && at < end)
+          hn::Stream(packed.bytes[at / kVectorBytes], kBytesTag, to + at);
       }
-      hn::StoreU(bytes, kBytesTag, place);
+      return;
     }
+    const std::uint8_t* before_begin = ones_for(begin);
+    const std::uint8_t* before_end = ones_for(end);
+    HWY_UNROLL(4)
+    for (std::int64_t at = 0; at < kBytes; at += kVectorBytes) {
+      const auto own =
+          hn::Xor(hn::LoadU(kBytesTag, before_begin + at), hn::LoadU(kBytesTag, before_end + at));
+      hn::StoreU(
+          hn::IfVecThenElse(own, packed.bytes[at / kVectorBytes], hn::LoadU(kBytesTag, to + at)),
+          kBytesTag, to + at);
+    }
+  }
+
+  /// A block's bytes, of which the first `count` are ones. It may be off by a block either way.
+  static PULLBACK_SIMD const std::uint8_t* ones_for(std::int64_t count) {
+    static constexpr auto kEdge = [] {
+      std::array<std::uint8_t, 4 * kLargestBlockBytes> bytes{};
+      std::fill_n(bytes.begin(), bytes.size() / 2, 0xFF);
+      return bytes;
+    }();
+    return kEdge.data() + kEdge.size() / 2 - count;
   }
 
   const Row& row_;

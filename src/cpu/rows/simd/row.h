@@ -5,6 +5,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace pullback::cpu::PULLBACK_TARGET {
 
+/// math::Max in one instruction, at the price of overlooking a NaN.
+struct Largest : math::Max {
+  template <class V>
+  static PULLBACK_SIMD V combine(V a, V b) {
+    return at_least(a, b);
+  }
+};
+
 /// The `row` of math/row_formula.h, for elements of T. It steps through the rows of a tile, each of
 /// which stays in L1 or L2 between its passes.
 template <class T, class Operands>
@@ -56,7 +64,7 @@ class Row {
   template <class F>
   PULLBACK_SIMD Scalar max(const F& term) {
     const auto terms = [&](auto at) PULLBACK_SIMD { return math::values(term(at)); };
-    return reduce<math::Max>(terms, std::index_sequence<0>()).at[0];
+    return reduce<Largest>(terms, std::index_sequence<0>()).at[0];
   }
 
   template <class F>
@@ -102,7 +110,7 @@ class Row {
       if (number > 0 && replay.finished(number - 1) == nullptr)
         return {(static_cast<void>(I), 1)...};
     }
-    auto vectors = reduce_to_vectors<ReduceOp>(terms, which);
+    auto vectors = reduce_to_vectors<ReduceOp>(terms, number > 0 && pass_ == RowPass::Whole, which);
     math::Values<Scalar, sizeof...(I)> results{reduce_lanes<ReduceOp>(vectors.at[I])...};
     if (pass_ != RowPass::Whole) [[unlikely]] {
       constexpr bool kSums = std::is_same_v<ReduceOp, math::Sum>;
@@ -116,7 +124,7 @@ class Row {
   /// lanes.
   template <class ReduceOp, class F, std::size_t... I>
   PULLBACK_SIMD math::Values<Vector<W>, sizeof...(I)> reduce_to_vectors(
-      const F& terms, std::index_sequence<I...> /*which*/) const {
+      const F& terms, bool prefetches_far, std::index_sequence<I...> /*which*/) const {
     static_assert(2 + math::kLongestRun + 1 + 4 <= math::kRowRoundings);
     using Total = math::Total<ReduceOp, Vector<W>>;
     constexpr std::int64_t kRun = math::kLongestRun * Lanes::kLanes;
@@ -135,7 +143,7 @@ class Row {
     for (std::int64_t start = 0;;) {
       for (const std::int64_t end = std::min(start + kRun, whole); start < end;
            start += Lanes::kLanes) {
-        auto block = terms(At(*this, start, /*prefetches_far=*/false));
+        auto block = terms(At(*this, start, prefetches_far));
         run = {ReduceOp::combine(run.at[I], reduce_horizontally<ReduceOp>(block.at[I]))...};
       }
       if (whole <= kRun) return run;
