@@ -37,6 +37,9 @@ namespace pullback::math {
 
 inline constexpr int kRowRoundings = 20;
 
+template <class F>
+concept Map = F::kIsMap;
+
 template <class Row>
 using LanesOf = typename Row::Lanes;
 template <class Row>

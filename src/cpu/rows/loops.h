@@ -20,8 +20,7 @@ struct RowPort {
   /// At the ends of a row, a block may write columns again, or past the row in a Buffer.
   bool takes_whole_blocks = true;
 
-  // An input is prefetched in a row's first pass, and a later row of it in the other passes, so
-  // that memory is busy in all.
+  // How far ahead an input is prefetched: within its row if that is long, and by whole rows.
   std::int64_t near_ahead = 0;
   std::int64_t far_ahead = 0;
 

@@ -107,6 +107,7 @@ RowRoutes::RowRoutes(const Target& target, const Rows& launch, const RowTiling& 
     const std::int64_t row_bytes = row_bytes_of(operand, tiling.width);
     port.pitch = operand.strides[tiling.row_axis] * operand.element_bytes();
     set_prefetch_distances(port, row_bytes);
+    if (tiling.pieces > 1) port.far_ahead = 0;  // That row would not stay in the cache.
     if (!is_large || !math::is_output(operand.role)) continue;
     const bool aligned = is_aligned(operand, tiling.width, target.vector_bytes);
     if (aligned || (!tiling.has_column_sums && row_bytes >= kShortestRaggedRun)) {

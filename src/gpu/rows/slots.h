@@ -18,8 +18,7 @@ constexpr bool has_role(math::Roles<kRoles...> /*operands*/) {
 template <class F, RowRole kRole>
 inline constexpr bool kHas = has_role<kRole>(typename F::Operands());
 
-template <class F>
-concept Map = F::kIsMap;
+using math::Map;
 
 template <class F>
 inline constexpr int kColumnSums = 0;

@@ -6,6 +6,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace pullback::cpu::PULLBACK_TARGET {
 
+/// What a pass prefetches of each input. A row that is read, and then read again as its outputs are
+/// written, fetches half of a later row in each pass, so that memory is as busy in both.
+enum class Ahead : std::uint8_t { SameRow, LaterRow, FirstHalf, SecondHalf };
+
 /// A row formula's `at`: one block of a row of T.
 ///
 /// A block that would reach past either end of the row is kPartial. It is moved inside the row, and
@@ -19,12 +23,12 @@ class Columns {
   static constexpr std::int64_t kVectorBytes = hn::MaxLanes(kBytesTag);
 
  public:
-  PULLBACK_SIMD Columns(const Row& row, std::int64_t start, bool prefetches_far)
+  PULLBACK_SIMD Columns(const Row& row, std::int64_t start, Ahead ahead)
       : row_(row),
         start_(start),
         first_(kPartial ? std::max<std::int64_t>(std::min(start, row.columns - V::kLanes), 0)
                         : start),
-        prefetches_far_(prefetches_far) {}
+        ahead_(ahead) {}
 
   PULLBACK_SIMD typename V::Mask own_lanes() const {
     return (W(own_begin() - 1) < lane_numbers()) & (lane_numbers() < W(own_end()));
@@ -108,10 +112,13 @@ class Columns {
 
   PULLBACK_SIMD V read(const RowPort& port, std::int64_t column) const {
     const T* from = address<T>(port, column);
-    const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(from) +
-                                 (prefetches_far_ ? port.far_ahead : port.near_ahead);
+    const bool halves = ahead_ >= Ahead::FirstHalf;
+    const std::int64_t place = ahead_ == Ahead::SecondHalf ? column + row_.columns : column;
+    const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(port.data) +
+                                 (ahead_ == Ahead::SameRow ? port.near_ahead : port.far_ahead) +
+                                 place * (sizeof(T) >> halves);
     HWY_UNROLL(4)
-    for (std::size_t line = 0; line < V::kLanes * sizeof(T); line += 64) {
+    for (std::size_t line = 0; line < (V::kLanes * sizeof(T) >> halves); line += 64) {
       __builtin_prefetch(std::bit_cast<const void*>(ahead + line));
     }
     return load(from);
@@ -190,7 +197,7 @@ class Columns {
   const Row& row_;
   std::int64_t start_;
   std::int64_t first_;  ///< The column of its first lane.
-  bool prefetches_far_;
+  Ahead ahead_;
 };
 
 }  // namespace pullback::cpu::PULLBACK_TARGET

@@ -15,8 +15,10 @@ struct Largest : math::Max {
 
 /// The `row` of math/row_formula.h, for elements of T. It steps through the rows of a tile, each of
 /// which stays in L1 or L2 between its passes.
-template <class T, class Operands>
+template <class T, class F>
 class Row {
+  using Operands = typename F::Operands;
+  static constexpr bool kIsMap = math::Map<F>;
   using W = WideOf<T>;
   using At = Columns<T, Row, /*kPartial=*/false>;
   using AtEnd = Columns<T, Row, /*kPartial=*/true>;
@@ -56,28 +58,28 @@ class Row {
     if (pass_ <= RowPass::Probe) scalars_[row_].values[output.kIndex] = hn::GetLane(value.v[0]);
   }
 
-  template <class F>
-  PULLBACK_SIMD auto sum(const F& terms) {
+  template <class Pass>
+  PULLBACK_SIMD auto sum(const Pass& terms) {
     using Terms = decltype(terms(std::declval<At>()));
     return reduce<math::Sum>(terms, std::make_index_sequence<sizeof(Terms) / sizeof(Lanes)>());
   }
-  template <class F>
-  PULLBACK_SIMD Scalar max(const F& term) {
+  template <class Pass>
+  PULLBACK_SIMD Scalar max(const Pass& term) {
     const auto terms = [&](auto at) PULLBACK_SIMD { return math::values(term(at)); };
     return reduce<Largest>(terms, std::index_sequence<0>()).at[0];
   }
 
-  template <class F>
-  PULLBACK_SIMD void each(const F& visit) {
+  template <class Pass>
+  PULLBACK_SIMD void each(const Pass& visit) {
     if (pass_ == RowPass::Measure) return;
-    const bool prefetches_far = reductions_ > 0 && pass_ == RowPass::Whole;
+    const Ahead ahead = kSpreads ? Ahead::SecondHalf : later_or_same(reductions_);
     for (std::int64_t start = first_start();; start += Lanes::kLanes) {
       for (; start >= 0 && start <= columns - Lanes::kLanes; start += Lanes::kLanes) {
-        visit(At(*this, start, prefetches_far));
+        visit(At(*this, start, ahead));
       }
       if (start >= columns) [[likely]]
         return;
-      visit(AtEnd(*this, start, prefetches_far));
+      visit(AtEnd(*this, start, ahead));
     }
   }
 
@@ -91,6 +93,14 @@ class Row {
       std::ranges::find_if(kRoles, [](Role role) { return is_output(role) && has_columns(role); }) -
       kRoles.begin();
 
+  /// A vocabulary may take one pass or three, and a map takes one.
+  static constexpr bool kSpreads = !kIsMap && kRoles[0] != Role::Labels;
+
+  PULLBACK_SIMD Ahead later_or_same(int passes_before) const {
+    return !kIsMap && passes_before > 0 && pass_ == RowPass::Whole ? Ahead::LaterRow
+                                                                   : Ahead::SameRow;
+  }
+
   /// Not above 0.
   PULLBACK_SIMD std::int64_t first_start() const {
     if (!tile_.aligns_output) return 0;
@@ -99,8 +109,8 @@ class Row {
     return -std::int64_t(past / kColumnBytes % Lanes::kLanes);
   }
 
-  template <class ReduceOp, class F, std::size_t... I>
-  PULLBACK_SIMD math::Values<Scalar, sizeof...(I)> reduce(const F& terms,
+  template <class ReduceOp, class Pass, std::size_t... I>
+  PULLBACK_SIMD math::Values<Scalar, sizeof...(I)> reduce(const Pass& terms,
                                                           std::index_sequence<I...> which) {
     static_assert(sizeof...(I) <= math::kMaxRowSums);
     const int number = reductions_++;
@@ -110,7 +120,8 @@ class Row {
       if (number > 0 && replay.finished(number - 1) == nullptr)
         return {(static_cast<void>(I), 1)...};
     }
-    auto vectors = reduce_to_vectors<ReduceOp>(terms, number > 0 && pass_ == RowPass::Whole, which);
+    auto vectors = reduce_to_vectors<ReduceOp>(
+        terms, kSpreads ? Ahead::FirstHalf : later_or_same(number), which);
     math::Values<Scalar, sizeof...(I)> results{reduce_lanes<ReduceOp>(vectors.at[I])...};
     if (pass_ != RowPass::Whole) [[unlikely]] {
       constexpr bool kSums = std::is_same_v<ReduceOp, math::Sum>;
@@ -122,16 +133,16 @@ class Row {
 
   /// A term meets 2 additions in its block, those of a run, 1 in its Total and up to 4 across
   /// lanes.
-  template <class ReduceOp, class F, std::size_t... I>
+  template <class ReduceOp, class Pass, std::size_t... I>
   PULLBACK_SIMD math::Values<Vector<W>, sizeof...(I)> reduce_to_vectors(
-      const F& terms, bool prefetches_far, std::index_sequence<I...> /*which*/) const {
+      const Pass& terms, Ahead ahead, std::index_sequence<I...> /*which*/) const {
     static_assert(2 + math::kLongestRun + 1 + 4 <= math::kRowRoundings);
     using Total = math::Total<ReduceOp, Vector<W>>;
     constexpr std::int64_t kRun = math::kLongestRun * Lanes::kLanes;
     const std::int64_t whole = columns & -Lanes::kLanes;
     math::Values<Vector<W>, sizeof...(I)> run{(static_cast<void>(I), Total::zero().high)...};
     if (whole < columns) [[unlikely]] {
-      const AtEnd at(*this, whole, /*prefetches_far=*/false);
+      const AtEnd at(*this, whole, ahead);
       auto block = terms(at);
       const auto own = at.own_lanes();
       const auto none = ReduceOp::template identity<Lanes>();
@@ -143,7 +154,7 @@ class Row {
     for (std::int64_t start = 0;;) {
       for (const std::int64_t end = std::min(start + kRun, whole); start < end;
            start += Lanes::kLanes) {
-        auto block = terms(At(*this, start, prefetches_far));
+        auto block = terms(At(*this, start, ahead));
         run = {ReduceOp::combine(run.at[I], reduce_horizontally<ReduceOp>(block.at[I]))...};
       }
       if (whole <= kRun) return run;

@@ -11,7 +11,7 @@ template <class F, class T>
 void run_tile(const void* wide_attributes, const RowTile& tile) {
   typename F::template Attributes<WideOf<T>> attributes;
   std::memcpy(&attributes, wide_attributes, sizeof attributes);
-  Row<T, typename F::Operands> row(tile);
+  Row<T, F> row(tile);
   for (std::int64_t i = 0, rows = tile.rows; i < rows; ++i) {
     row.move_to(i);
     math::run_row<F>(row, attributes);
