@@ -32,6 +32,26 @@ TEST(Rope, TakesTablesForPositionsInAnyArrangement) {
   }
 }
 
+TEST(Rope, TurnsAPartOfShortHeads) {
+  Random random;
+  for (const auto& [width, pairs] : {std::pair<Index, Index>{80, 16},
+                                     {64, 8},
+                                     {32, 16},
+                                     {128, 32},
+                                     {7, 2},
+                                     {256, 33},
+                                     {512, 255},
+                                     {513, 20}}) {
+    for (const bool interleaved : {false, true}) {
+      const DType dtype = random.pick(kFloats);
+      const Array table = random.values(dtype, {21, pairs});
+      sweep(rope_of(random.values(dtype, {3, 21, width}), table,
+                    random.values(dtype, table.shape()), interleaved),
+            random);
+    }
+  }
+}
+
 TEST(Rope, CopiesTheRestOfARowBitForBit) {
   Random random;
   for (const DType dtype : kFloats) {

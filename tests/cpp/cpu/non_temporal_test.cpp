@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstring>
 #include <span>
@@ -63,6 +64,59 @@ TEST(NonTemporalStores, WritesEachElementAndNoOtherWhereverTheOutputsLie) {
     check_every_lag<float>(columns, pitch, [](std::int64_t n) { return static_cast<float>(n); });
     check_every_lag<BFloat16>(
         columns, pitch, [](std::int64_t n) { return BFloat16::from(static_cast<double>(n)); });
+  }
+}
+
+/// A call on all the rows bypasses the cache, and one on a few does not.
+template <class Op>
+void expect_bits_of_small_calls(DType dtype, std::int64_t width, std::int64_t shift, const Op& op) {
+  const Context ctx = Context::cpu();
+  const auto size = static_cast<std::int64_t>(size_of(dtype));
+  const std::int64_t rows = (13 << 20) / size / width + 1;
+  std::vector<float> values(rows + 3 * width);
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = float(i * i % 61) / 16 - 2;
+  Tensor x = Tensor::empty(ctx, {rows, width}, dtype);
+  copy(ctx, Tensor::view(values.data(), {rows, width}, Strides{1, 3}), &x);
+
+  std::array<Tensor, 2> memory;
+  for (const std::int64_t step : {rows, rows / 5}) {
+    Tensor& whole = memory.at(step == rows ? 0 : 1) = full(ctx, {x.size() + 64}, 77, {dtype});
+    const Tensor out = whole.as_strided(x.shape(), x.strides(), shift);
+    for (std::int64_t row = 0; row < rows; row += step) {
+      Tensor part = out.slice(0, row, std::min(row + step, rows));
+      op(ctx, x.slice(0, row, std::min(row + step, rows)), x.slice(0, 0, 1), &part);
+    }
+  }
+  EXPECT_EQ(std::memcmp(memory[0].raw_data(), memory[1].raw_data(), memory[0].size() * size), 0)
+      << name(dtype) << ", width " << width << ", shift " << shift;
+}
+
+TEST(NonTemporalStores, GiveRowsTheSameBits) {
+  using In = const Tensor&;
+  for (const DType dtype : {DType::Float32, DType::BFloat16}) {
+    for (const auto& [width, shift] : {std::pair{80, 0}, {80, 1}, {256, 0}, {8202, 0}, {8192, 3}}) {
+      const auto check = [&, width = width, shift = shift](const auto& op) {
+        expect_bits_of_small_calls(dtype, width, shift, op);
+      };
+      const std::int64_t half = width / 2;
+      check([](const Context& ctx, In x, In, Tensor* out) { layer_norm(ctx, x, {}, {}, {}, out); });
+      check([](const Context& ctx, In x, In, Tensor* out) {
+        rms_norm_grad(ctx, {x}, x, {.eps = 1}, {out});
+      });
+      for (const std::int64_t pairs : {half, std::int64_t{16}}) {
+        check([&](const Context& ctx, In x, In first, Tensor* out) {
+          rope(ctx, x, first.slice(1, 0, pairs), first.slice(1, half, half + pairs), {}, out);
+        });
+      }
+      check([&](const Context& ctx, In x, In, Tensor* out) {
+        gated_grad(ctx, {x}, x.slice(1, 0, half), {.interleaved = true}, {out});
+      });
+      check([](const Context& ctx, In x, In, Tensor* out) {
+        const Tensor labels = full(ctx, {x.shape()[0]}, 2, {DType::Int32});
+        cross_entropy_grad(ctx, {x, labels}, full(ctx, {}, 1), {.reduction = LossReduction::Sum},
+                           {out});
+      });
+    }
   }
 }
 
