@@ -17,7 +17,10 @@ def conformed(fw: Framework, array: Array, role: str, dtype: DType) -> Array:
         return None
     if role == "labels":
         is_odd = fw.is_integer(array) and array.dtype not in (fw.xp.int32, fw.xp.int64)
-        return fw.cast(array, fw.index_type()) if is_odd else array
+        labels = fw.cast(array, fw.index_type()) if is_odd else array
+        if str(array.dtype).endswith(("uint32", "uint64")):  # None may wrap to ignore_index.
+            return fw.xp.where(labels < 0, fw.xp.iinfo(labels.dtype).max, labels)
+        return labels
     if role == "wide or same":  # A weight is never a reason to widen the rest.
         is_kept = array.dtype == dtype or fw.is_complex(array)
         return array if is_kept else fw.cast(array, fw.wide_type(dtype))

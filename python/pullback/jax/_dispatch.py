@@ -13,8 +13,10 @@ from pullback._autodiff.promotion import conformed, shares_dtype
 from pullback._autodiff.shapes import shapes_of, with_unit_axes
 from pullback._types import Arrays
 from pullback.jax._calls import JAX
+from pullback.jax._primitive import broadcasting
 
 
+@broadcasting
 def apply(name: str, given: Arrays, attributes: dict[str, Any]) -> Any:
     """The op's one output, or a tuple of them."""
     kind = OPS[name]

@@ -78,6 +78,18 @@ def _spread(values: Sequence[Any], present: Sequence[Any]) -> list[Any]:
     return [next(rest) if is_present else None for is_present in present]
 
 
+def broadcasting(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The formulas broadcast across ranks, whatever the user allows in code of their own."""
+
+    @functools.wraps(function)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        with jax.numpy_rank_promotion("allow"):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+@broadcasting
 def _by_formula(call: Call, operands: Arrays) -> Arrays:
     return call.layout(operands).on_explicit_shards(call.formula, operands)
 
@@ -140,6 +152,7 @@ def _or_none(tangents: Sequence[Any]) -> list[Any]:
     return [None if isinstance(tangent, ad.Zero) else tangent for tangent in tangents]
 
 
+@broadcasting
 def _jvp(arrays: Arrays, tangents: Arrays, *, call: Call, present: Sequence[bool]) -> Any:
     results, found = call.jvp(_spread(arrays, present), _spread(_or_none(tangents), present))
     return _packed(results), [
@@ -149,6 +162,7 @@ def _jvp(arrays: Arrays, tangents: Arrays, *, call: Call, present: Sequence[bool
     ]
 
 
+@broadcasting
 def _transpose(cotangents: Arrays, *arrays: Any, call: Call, present: Sequence[bool]) -> Any:
     given = _spread(_or_none(cotangents), call.types)
     if all(cotangent is None for cotangent in given):
@@ -157,6 +171,7 @@ def _transpose(cotangents: Arrays, *arrays: Any, call: Call, present: Sequence[b
     return [term for term, is_present in zip(found, present, strict=True) if is_present]
 
 
+@broadcasting
 def _vmap(arrays: Arrays, axes: Sequence[Any], *, call: Call, present: Sequence[bool]) -> Any:
     size = next(a.shape[axis] for a, axis in zip(arrays, axes, strict=True) if axis is not None)
 

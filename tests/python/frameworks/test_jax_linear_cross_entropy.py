@@ -324,3 +324,26 @@ def test_a_traced_label_is_checked_when_it_is_known():
     )
     with pytest.raises(jax.errors.JaxRuntimeError, match=r"labels must be .* got 4"):
         jit(pj.linear_cross_entropy)(*given).block_until_ready()
+
+
+def test_derivatives_work_where_rank_promotion_is_refused():
+    def loss(hidden, weight, class_weight):
+        labels = jnp.array([[0, 2], [1, -100]])
+        normed = pj.layer_norm(pj.rms_norm(hidden, class_weight), class_weight, class_weight)
+        head_loss = pj.linear_cross_entropy(normed, weight, labels, class_weight=class_weight)
+        return head_loss + pj.cross_entropy(normed, labels, class_weight=class_weight)
+
+    operands = jnp.arange(12.0).reshape(2, 2, 3) ** 2, jnp.eye(3), jnp.arange(1.0, 4)
+
+    def derivatives():
+        gradient = jax.grad(loss, (0, 1, 2))
+        return jit(lambda *a: (jax.jvp(loss, a, a), jax.jvp(gradient, a, a)))(*operands)
+
+    with jax.numpy_rank_promotion("raise"):
+        strict = derivatives()
+    jax.tree.map(np.testing.assert_array_equal, strict, derivatives())
+
+
+def test_a_huge_unsigned_label_does_not_wrap_to_ignore_index():
+    with pytest.raises(ValueError, match="labels must be"):
+        pj.linear_cross_entropy(jnp.ones((1, 4)), jnp.ones((5, 4)), np.uint32([2**32 - 100]))

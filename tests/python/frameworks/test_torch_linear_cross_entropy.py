@@ -11,6 +11,7 @@ from torch import func
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import pullback.torch as pt
 from common import DEVICES
@@ -476,3 +477,22 @@ def test_errors(change, kind, message):
     given = {"hidden": torch.ones(2, 3), "weight": torch.ones(4, 3), "labels": torch.tensor([0, 1])}
     with pytest.raises(kind, match=f"^linear_cross_entropy: {message}"):
         pt.linear_cross_entropy(**given | change)
+
+
+@pytest.mark.parametrize(("reduction", "trained", "products"), [("mean", 2, 3), ("none", 1, 3)])
+def test_its_products_are_counted(reduction, trained, products):
+    hidden, weight = torch.ones(2, 3, 4), torch.ones(5, 4)
+    for operand in (hidden, weight)[:trained]:
+        operand.requires_grad_()
+    with FlopCounterMode(display=False) as counter:
+        labels = torch.zeros(2, 3, dtype=torch.int64)
+        pt.linear_cross_entropy(hidden, weight, labels, reduction=reduction).sum().backward()
+    assert counter.get_total_flops() == products * 2 * 6 * 4 * 5
+
+
+def test_a_huge_unsigned_label_does_not_wrap_to_ignore_index():
+    labels = torch.tensor([0, -100]).view(torch.uint64)
+    with pytest.raises(ValueError, match="labels must be"):
+        pt.linear_cross_entropy(torch.ones(2, 4), torch.ones(5, 4), labels)
+    with pytest.raises(ValueError, match="labels must be"):
+        pt.cross_entropy(torch.ones(2, 4), labels)

@@ -5,11 +5,13 @@ The forward gives the loss, then the gradients of a sum that `needs` asks for. T
 program trains and infers at the right cost. The backward scales them, or computes the logits again.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.flop_counter import register_flop_formula
 
 from pullback._autodiff import head
 from pullback._autodiff.head import NAME, Operands, Options
@@ -165,6 +167,26 @@ for _schema in (
 register_rules(NAME, _Forward())
 register_rules(f"{NAME}_grad", _Backward())
 implement(f"{NAME}_on_shards", "CompositeImplicitAutograd", _on_shards)
+
+
+def _product_flops(hidden: Sequence[int], weight: Sequence[int]) -> int:
+    """As if no row were ignored."""
+    return 2 * math.prod(hidden) * weight[0]
+
+
+def _forward_flops(*shapes: Any, **outputs: Any) -> int:
+    operands, (needs,), _, _ = _read(shapes)
+    return _product_flops(operands.hidden, operands.weight) * (1 + int(sum(needs[:2])))
+
+
+def _backward_flops(*shapes: Any, **outputs: Any) -> int:
+    operands, (_, *ahead, needs), _, _ = _read(shapes)
+    products = 0 if any(x is not None for x in ahead) else 1 + int(sum(needs[:2]))
+    return _product_flops(operands.hidden, operands.weight) * products
+
+
+register_flop_formula(torch.ops.pullback.linear_cross_entropy)(_forward_flops)
+register_flop_formula(torch.ops.pullback.linear_cross_entropy_grad)(_backward_flops)
 
 _forward = torch.ops.pullback.linear_cross_entropy.default
 on_shards = torch.ops.pullback.linear_cross_entropy_on_shards.default
