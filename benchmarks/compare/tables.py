@@ -68,7 +68,10 @@ def headline(suites: Suites) -> str:
         f"timings, pullback is **{_mean_gain(main):.1f} times as fast** in geometric mean, and "
         f"from {gains[0][0]:.1f} to {gains[-1][0]:.1f} times. That is with a heap that spares "
         f"everyone page faults. With glibc's default heap the mean is {_mean_gain(default):.1f}, "
-        f"and over {len(_by_gain(other))} timings of awkward shapes it is {_mean_gain(other):.1f}.",
+        f"and over {len(_by_gain(other))} timings of awkward shapes it is {_mean_gain(other):.1f}. "
+        f"A training step's norms, gates, rope and cross-entropy are "
+        f"**{_mean_gain(suites['training']):.1f} times as fast** as the faster of PyTorch and "
+        f"torch.compile.",
         width=100,
     )
 
