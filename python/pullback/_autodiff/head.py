@@ -89,12 +89,13 @@ def check_labels(counted: Array, classes: int, ignore_index: int) -> None:
         )
 
 
-def chunk_rows(row_bytes: int, is_cpu: bool) -> int:
-    """Each chunk reads the whole weight and adds to its gradient, which its rows must pay for.
+def chunk_rows(row_bytes: int, is_cpu: bool, adds_to_weight: bool = False) -> int:
+    """Each chunk reads the whole weight and may add to its gradient, which its rows must pay for.
 
     A GPU does several times as much arithmetic as a CPU while it reads a byte.
     """
-    return max(256 if is_cpu else 1024, _CHUNK_BYTES // max(row_bytes, 1))
+    fewest = (512 if adds_to_weight else 256) if is_cpu else 1024
+    return max(fewest, _CHUNK_BYTES // max(row_bytes, 1))
 
 
 def counted_rows(fw: Framework, labels: Array, options: Options) -> Array:

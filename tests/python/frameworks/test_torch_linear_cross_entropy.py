@@ -288,13 +288,13 @@ def test_memory_does_not_grow_with_the_rows():
         import re, torch, pullback.torch as pt
         def mebibytes(field):
             return int(re.search(field + r":\s*(\d+)", open("/proc/self/status").read())[1]) / 1024
-        for rows, width in ((256, 512), (256, 512), (1024, 8), (3072, 8)):
-            weight = torch.ones(16384, width, requires_grad=True)
+        for rows, width in ((512, 1024), (512, 1024), (2048, 8), (6144, 8)):
+            weight = torch.ones(8192, width, requires_grad=True)
             hidden, labels = torch.ones(rows, width, requires_grad=True), torch.ones(rows).long()
             open("/proc/self/clear_refs", "w").write("5")
             before = mebibytes("VmRSS")
             pt.linear_cross_entropy(hidden, weight, labels).backward()
-            print(mebibytes("VmHWM") - before - weight.nbytes / 2**20)
+            print(mebibytes("VmHWM") - before - (weight.nbytes + hidden.nbytes) / 2**20)
     """
     printed = output_of(program, MALLOC_MMAP_THRESHOLD_="65536", OMP_NUM_THREADS="1")
     _, *above_the_gradient = map(float, printed.split())

@@ -67,7 +67,7 @@ class Chunks:
             grad = self._largest_safe_gain() if is_amplified else losses.new_ones(())
         of_rows, options = grad.expand(losses.shape), vars(self.op) | {"return_loss": True}
 
-        for rows, hidden, logits, labels in self._chunks():
+        for rows, hidden, logits, labels in self._chunks(adds_to_weight=dweight is not None):
             g = of_rows[None][rows]
             if dclass_weight is not None:
                 dclass_weight += self.op.weight_gradient(TORCH, (logits, labels), g)
@@ -89,11 +89,14 @@ class Chunks:
             gradients = [x if x is None else x.div_(grad) for x in gradients]
         return losses, gradients
 
-    def _chunks(self) -> Iterator[tuple[tuple[Tensor, ...], Tensor, Tensor, Tensor]]:
+    def _chunks(
+        self, adds_to_weight: bool = False
+    ) -> Iterator[tuple[tuple[Tensor, ...], Tensor, Tensor, Tensor]]:
         """Each one's indices, hidden rows, logits and labels. The logits share one buffer."""
         all_rows = self._rows()
         count = len(all_rows[0])
-        step = head.chunk_rows(self.classes * self.dtype.itemsize, self.device.type == "cpu")
+        row_bytes = self.classes * self.dtype.itemsize
+        step = head.chunk_rows(row_bytes, self.device.type == "cpu", adds_to_weight)
         buffer = self._logits_buffer(min(step, count))
         for begin in range(0, count, step):
             rows = tuple(index[begin : begin + step] for index in all_rows)
