@@ -58,6 +58,7 @@ Constants<W> constants_for(const Parameters& parameters) {
     c.smallest_safe_total =
         static_cast<W>(parameters.terms) * (8 * Limits::min() / Limits::epsilon());
   }
+  c.squared = parameters.squared;
   c.multiply = parameters.multiply;
   c.from_output = parameters.from_output;
   c.bias_first = parameters.bias_first;

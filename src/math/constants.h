@@ -17,6 +17,7 @@ struct GatedAttributes {
 struct Parameters {
   double p = 2;
   std::int64_t terms = 1;  ///< How many elements each norm has.
+  bool squared = false;    ///< At p = 2, the norm's square is wanted.
 
   double scale = 1;
   double scale_imag = 0;
@@ -58,6 +59,7 @@ struct Constants {
   int integer_p;
   W smallest_safe_total;  ///< A sum of powers below this may have lost terms to underflow.
 
+  bool squared;
   bool multiply;
   bool from_output;
   bool bias_first;

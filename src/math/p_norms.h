@@ -43,7 +43,7 @@ struct Manhattan : PNormTraits {
   }
   template <class V>
   static PULLBACK_MATH V grad(const ConstantsOf<V>& /*c*/, V v, V /*norm*/, V g) {
-    return sign(v) * g;
+    return zero_where(g == 0, sign(v) * g);
   }
 };
 
@@ -52,13 +52,16 @@ struct Euclidean : PNormTraits {
   static constexpr bool kSumsPowers = true;
   static constexpr bool kHasSlope = true;
 
+  /// With this for the norm, `grad` is the gradient of the square: 2 g v.
+  static constexpr double kNormForSquare = 0.5;
+
   template <class V>
   static PULLBACK_MATH V accumulate(const ConstantsOf<V>& /*c*/, V total, V v) {
     return fma(v, v, total);
   }
   template <class V>
-  static PULLBACK_MATH V root(const ConstantsOf<V>& /*c*/, V total) {
-    return sqrt(total);
+  static PULLBACK_MATH V root(const ConstantsOf<V>& c, V total) {
+    return c.squared ? total : sqrt(total);
   }
   template <class V>
   static PULLBACK_MATH V slope(const ConstantsOf<V>& /*c*/, V ratio) {
@@ -241,7 +244,9 @@ struct Rescaled {
   template <class V>
   static PULLBACK_MATH V norm(const ConstantsOf<V>& c, V total, V unit) {
     const auto decided = (unit == 0) | (unit == Format<V>::kInfinity);
-    const V root = c.p.value == 2 ? sqrt(total) : power_of_normal(total, c.inverse_p);
+    const V root = c.squared        ? unit * total
+                   : c.p.value == 2 ? sqrt(total)
+                                    : power_of_normal(total, c.inverse_p);
     return select(decided, unit, unit * root);
   }
   /// g (unit / norm)^(p - 1). A steep p rounds the norm to the unit, so only the total tells.

@@ -82,6 +82,8 @@ class Call {
   // Inputs, in the order in which they may lend an output their layout. They must outlive the call.
   void use_shape(const char* name, const Tensor& input);
   DType read(const char* name, const Tensor& input, Accepts dtypes);  ///< All share one dtype.
+  /// Floats that share one dtype, or a 16-bit one beside float32. The wider is the call's.
+  DType read_floats(const char* x_name, const Tensor& x, const char* y_name, const Tensor& y);
   void read_wide_or_same(const char* name, const Tensor& input);
   void read_indices(const char* name, const Tensor& input);
   void read_labels(const char* name, const Tensor& input);

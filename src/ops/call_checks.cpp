@@ -59,6 +59,22 @@ DType Call::read(const char* name, const Tensor& input, Accepts dtypes) {
   return input.dtype();
 }
 
+DType Call::read_floats(const char* x_name, const Tensor& x, const char* y_name, const Tensor& y) {
+  read(x_name, x, Accepts::Floats);
+  read_any_dtype(y_name, y);
+  if (y.dtype() == wide_type(x.dtype())) {
+    sets_dtype_ = &inputs_[input_count_ - 1];
+  } else if (y.dtype() != x.dtype() &&
+             !(is_float(y.dtype()) && wide_type(y.dtype()) == x.dtype())) {
+    refuse_type(y_name, " must have the dtype of ", x_name, ", ", x.dtype(),
+                x.dtype() == DType::Float64   ? ""
+                : x.dtype() == DType::Float32 ? ", or be a 16-bit float"
+                                              : ", or float32",
+                ", got ", y.dtype());
+  }
+  return sets_dtype_->tensor->dtype();
+}
+
 void Call::read_wide_or_same(const char* name, const Tensor& input) {
   read_any_dtype(name, input);
   const DType dtype = sets_dtype_->tensor->dtype();

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "math/formulas.h"
+#include "ops/scalars.h"
 #include "ops/unit_axes.h"
 #include "plan/overlap.h"
 
@@ -50,17 +51,18 @@ DType p_norm_dtype(const Call& call, DType input, std::optional<DType> asked) {
 }
 
 PNormJob::PNormJob(Call& call, const Tensor& x, const Tensor& y, const Shape& shape, double p,
-                   const Axes& axes, bool keepdim)
+                   const Axes& axes, bool keepdim, bool squared)
     : call_(call),
       shape_(shape),
       size_(element_count(shape)),
       x_(at_rank(x, shape.size())),
       y_(at_rank(y, shape.size())),
+      dtype_(y.defined() && size_of(y.dtype()) > size_of(x.dtype()) ? y.dtype() : x.dtype()),
       norm_(p_norm_for(call, p)),
       reduced_(call, shape, axes, keepdim),
-      parameters_{.p = p, .terms = reduced_.terms} {
+      parameters_{.p = p, .terms = reduced_.terms, .squared = squared} {
   if (y.defined() && size_ > 0 && norm_ != kPNorm<math::Count>) {
-    pair_loops_ = PairLoops::find(x_, y_, shape_, reduced_.kept, norm_, parameters_);
+    pair_loops_ = PairLoops::find(x_, y_, shape_, reduced_.kept, {norm_, dtype_, parameters_});
   }
 }
 
@@ -72,12 +74,10 @@ void PNormJob::read_grad_and_result(const Tensor& grad, const Tensor& result) co
 }
 
 Work PNormJob::reduction(int formula) const {
-  return {formula, x_.dtype(), shape_, parameters_, /*always_reduces=*/true};
+  return {formula, dtype_, shape_, parameters_, /*always_reduces=*/true};
 }
 
-Tensor PNormJob::wide_scratch() const {
-  return call_.scratch(reduced_.kept, wide_type(x_.dtype()));
-}
+Tensor PNormJob::wide_scratch() const { return call_.scratch(reduced_.kept, wide_type(dtype_)); }
 
 void PNormJob::forward(const Tensor& out) const {
   if (!out.defined()) return;
@@ -117,10 +117,8 @@ void PNormJob::rescale_where_nan(const Tensor& norm, const std::int32_t* any_nan
 }
 
 void PNormJob::steep_backward(const Tensor& g, const Tensor& dx, const Tensor& dy) const {
-  const Tensor nan = call_.scratch({}, wide_type(x_.dtype()));
-  std::array<std::byte, 16> all_ones;
-  all_ones.fill(std::byte{0xff});
-  call_.fill(nan, all_ones);
+  const Tensor nan = call_.scratch({}, wide_type(dtype_));
+  call_.fill(nan, element_of(call_, "NaN", std::nan(""), nan.dtype()));
   const auto [unit, total] = rescale(nan);
   call_.sweep({math::kFormula<math::RescaledGain>, unit.dtype(), reduced_.kept, parameters_},
               {total, g}, {total});
@@ -135,7 +133,7 @@ bool PNormJob::worth_guessing_no_ties(const Tensor& dx, const Tensor& dy) const 
   constexpr std::int64_t kFewestOnAGpu = 1 << 20;
   if (call_.context().device().backend == Backend::Cuda && size_ < kFewestOnAGpu) return false;
   // Chance ties are common among 16-bit values, and rare among wider ones.
-  const std::int64_t few = size_of(x_.dtype()) == 2 ? 4 : 1 << 16;
+  const std::int64_t few = size_of(dtype_) == 2 ? 4 : 1 << 16;
   const auto is_plain = [&](const Tensor& out) {
     return !out.defined() || (out.size() == size_ && !call_.accumulates(out) &&
                               !may_overlap(out, x_) && !(y_.defined() && may_overlap(out, y_)));
@@ -149,7 +147,7 @@ void PNormJob::extreme_backward(const Tensor& g, const Tensor& norm, const Tenso
   const Tensor ties = wide_scratch();
   const std::int32_t* any_tied = nullptr;
   if (worth_guessing_no_ties(dx, dy)) {
-    call_.sweep({math::kFormula<math::UntiedGrad>, x_.dtype(), shape_}, {x_, y_, norm, g},
+    call_.sweep({math::kFormula<math::UntiedGrad>, dtype_, shape_}, {x_, y_, norm, g},
                 {dx, dy, ties});
     any_tied = sweep_watching_for_nan(
         {math::kFormula<math::AnyTied>, ties.dtype(), reduced_.kept, {}, /*always_reduces=*/true},
@@ -171,7 +169,7 @@ void PNormJob::launch_grads(const Tensor& g, const Tensor& norm, Tensor dx, Tens
     if (pair_loops_->gradient(call_, norm, g, dx)) dx = {};
     if (pair_loops_->swapped().gradient(call_, norm, g, dy)) dy = {};
   }
-  Work work{math::formula_for_p_norm<math::PNormGrad>(norm_), x_.dtype(), shape_, parameters_};
+  Work work{math::formula_for_p_norm<math::PNormGrad>(norm_), dtype_, shape_, parameters_};
   work.run_if = run_if;
   call_.sweep(work, {x_, y_, norm, g}, {dx, dy});
 }
@@ -191,9 +189,12 @@ void PNormJob::backward(const Tensor& grad, const Tensor& result, const Tensor& 
   }
 
   Tensor norm;
-  if (kFacts.at(norm_).grad_uses_norm) {
+  if (parameters_.squared) {
+    norm = call_.scratch(padded({}, rank), wide_type(dtype_));
+    call_.fill(norm, element_of(call_, "norm", math::Euclidean::kNormForSquare, norm.dtype()));
+  } else if (kFacts.at(norm_).grad_uses_norm) {
     // A result that was rounded to 16 bits is too coarse to judge ties by, or to divide by.
-    const bool usable = result.has_values() && result.dtype() == wide_type(x_.dtype());
+    const bool usable = result.has_values() && result.dtype() == wide_type(dtype_);
     norm = usable ? with_unit_axes(result, reduced_.kept) : wide_scratch();
     if (!usable) forward(norm);
   }

@@ -18,7 +18,10 @@ DType p_norm_dtype(const Call& call, DType input, std::optional<DType> asked);
 class PNormJob {
  public:
   PNormJob(Call& call, const Tensor& x, const Tensor& y, const Shape& shape, double p,
-           const Axes& axes, bool keepdim);
+           const Axes& axes, bool keepdim, bool squared = false);
+
+  /// x's, unless y's is wider.
+  DType dtype() const { return dtype_; }
 
   const Shape& result_shape() const { return reduced_.result; }
   std::int64_t size() const { return size_; }
@@ -53,6 +56,7 @@ class PNormJob {
   std::int64_t size_;
   Tensor x_;
   Tensor y_;
+  DType dtype_;
   int norm_;
   Reduced reduced_;
   math::Parameters parameters_;

@@ -29,8 +29,7 @@ int longest_own_axis(const Shape& own, const Shape& other) {
 }  // namespace
 
 std::optional<PairLoops> PairLoops::find(const Tensor& x, const Tensor& y, const Shape& shape,
-                                         const Shape& kept, int norm,
-                                         const math::Parameters& parameters) {
+                                         const Shape& kept, Pairs pairs) {
   const int n_axis = longest_own_axis(x.shape(), y.shape());
   const int m_axis = longest_own_axis(y.shape(), x.shape());
   if (n_axis < 0 || m_axis < 0) return std::nullopt;
@@ -38,29 +37,25 @@ std::optional<PairLoops> PairLoops::find(const Tensor& x, const Tensor& y, const
   PairLoops loops;
   loops.n_axis_ = n_axis;
   loops.m_axis_ = m_axis;
-  Shape batch;
   for (int axis = 0; axis < shape.size(); ++axis) {
     if (kept[axis] != shape[axis]) {
       if (loops.d_axis_ >= 0 || x.shape()[axis] != y.shape()[axis]) return std::nullopt;
       loops.d_axis_ = axis;
     } else if (axis != n_axis && axis != m_axis && shape[axis] > 1) {
       loops.batch_axes_.push_back(axis);
-      batch.push_back(shape[axis]);
+      pairs.batch.push_back(shape[axis]);
     }
   }
   const int d_axis = loops.d_axis_;
   if (d_axis < 0 || (shape[d_axis] > kLongVector && element_count(kept) < kFewestLongPairs)) {
     return std::nullopt;
   }
-  loops.pairs_ = {norm,
-                  x.dtype(),
-                  parameters,
-                  batch,
-                  shape[n_axis],
-                  shape[m_axis],
-                  shape[d_axis],
-                  loops.operand(x, n_axis, d_axis),
-                  loops.operand(y, m_axis, d_axis)};
+  pairs.n = shape[n_axis];
+  pairs.m = shape[m_axis];
+  pairs.d = shape[d_axis];
+  pairs.a = loops.operand(x, n_axis, d_axis);
+  pairs.b = loops.operand(y, m_axis, d_axis);
+  loops.pairs_ = pairs;
   return loops;
 }
 

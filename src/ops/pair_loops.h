@@ -12,9 +12,9 @@ namespace pullback {
 class PairLoops {
  public:
   /// Nothing if the shapes are of another kind, or there are too few points to fill a tile.
+  /// `pairs` brings the norm, the dtype and the parameters.
   static std::optional<PairLoops> find(const Tensor& x, const Tensor& y, const Shape& shape,
-                                       const Shape& kept, int norm,
-                                       const math::Parameters& parameters);
+                                       const Shape& kept, Pairs pairs);
 
   /// With x and y exchanged, which turns dy into dx.
   PairLoops swapped() const;

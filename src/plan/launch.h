@@ -112,6 +112,9 @@ struct Move {
 
 /// For each index of `batch`, n points of a and m points of b, with d coordinates each. An
 /// operand's strides are those of the batch axes, then of the two axes that its comment gives.
+///
+/// If the dtype is float32, one of a and b may be a 16-bit float, and its gradient then is too. A
+/// pair whose weight is 0 adds nothing to a gradient, whatever its points hold.
 struct Pairs {
   int norm = 0;  ///< Its place in math::PNorms. Never that of p = 0.
   DType dtype = DType::Float32;
@@ -146,12 +149,21 @@ struct DistancesGrad {
 };
 
 /// For every a[i], the k nearest b[j] by the wide distance: NaN first, and of equals the lowest j.
-/// Here d may be 0, and then a and b are absent.
+/// Where there is none, the distance is infinite and the index -1. Here d may be 0, and then a and
+/// b are absent.
 struct Nearest {
   Pairs pairs{};
-  std::int64_t k = 0;
-  Operand distances{};  ///< (n, k). Either output may be absent.
+  std::int64_t k = 0;   ///< It may be more than m.
+  Operand distances{};  ///< (n, k), in the dtype or its wide type. Either output may be absent.
   Operand indices{};    ///< (n, k)
+
+  /// Optional int32 or int64, with the batch's axes alone: how many leading rows are real. The rest
+  /// are not read. A length is clamped to its range.
+  Operand a_lengths{};
+  Operand b_lengths{};
+  bool exclude_self = false;  ///< b[i] is no neighbour of a[i].
+
+  int threads = 1;  ///< Only for the CPU: the most that may work on it, each with its own scratch.
 };
 
 /// The gradient of the distances from a[i] to b[indices[i, l]], added up in a fixed order. Where a

@@ -33,7 +33,11 @@ Call random_pairwise(const std::string& op, DType dtype, Index max_elements, Ran
     shape.push_back(width);
     call.inputs.push_back(random.operand(dtype, shape));
   }
-  if (op == "nearest") call.attributes["k"] = random.between(1, std::clamp<Index>(m, 1, 65));
+  if (random.one_in(call.number("p", 2) == 2 ? 3 : 30)) call.attributes["squared"] = Scalar(true);
+  if (op == "nearest") {
+    call.attributes["k"] = random.between(1, m + 1);
+    if (random.one_in(3)) call.attributes["exclude_self"] = Scalar(true);
+  }
   return call;
 }
 

@@ -53,7 +53,8 @@ Walked fused(Shape x, Shape y, Index axis) {
 Walked pairwise(const Call& call, Shape x1, Shape x2) {
   if (x1.size() < 2 || x2.size() < 2 || x1.back() != x2.back()) return std::nullopt;
   const Index k = call.integer("k", 1);
-  const bool has_k = k >= 1 && k <= std::min<Index>(x2[x2.size() - 2], 64);
+  const bool has_k = k >= 1 && (k <= x2[x2.size() - 2] || call.has("exclude_self"));
+  if (call.has("squared") && call.number("p", 2) != 2) return std::nullopt;
   x1.insert(x1.size() - 1, 1);
   x2.insert(x2.size() - 2, 1);
   return only_if(call.op == "cdist" || (has_k && call.number("p", 2) > 0), both_ways(x1, x2));

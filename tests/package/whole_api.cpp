@@ -67,7 +67,7 @@ Context use_contexts() {
 
 void use_types(const Context& ctx) {
   static_assert(dtype_of<std::complex<float>>() == DType::Complex64 && kAllDTypes.size() >= 12);
-  static_assert(size_of(wide_type(DType::BFloat16)) == 4 && kMaxRank >= 16 && kMaxNeighbours >= 64);
+  static_assert(size_of(wide_type(DType::BFloat16)) == 4 && kMaxRank >= 16);
   static_assert(is_float(DType::Float16) && is_integer(DType::UInt8) && !is_complex(DType::Bool));
   require(float(Float16::from(2)) == float(BFloat16::from(2)) && name(DType::Int8) == "int8",
           "dtypes");

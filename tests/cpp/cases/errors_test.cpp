@@ -51,11 +51,23 @@ TEST(Errors, Pairwise) {
     EXPECT_TRUE(refuses({op, {f32({4, 3}), f32({5, 1})}}, kArgument, {"(4, 3)", "(5, 1)"}));
     EXPECT_TRUE(refuses({op, {f32({2, 4, 3}), f32({3, 5, 3})}}, kArgument, {"(2,", "(3,"}));
     EXPECT_TRUE(refuses({op, points, {{"p", kNan}}}, kArgument, {"p "}));
+    EXPECT_TRUE(refuses({op, points, {{"p", 1.0}, {"squared", Scalar(true)}}}, kArgument,
+                        {"squared", "p = 2"}));
+    const Array half(DType::Float16, {4, 3});
+    EXPECT_TRUE(refuses({op, {half, Array(DType::BFloat16, {4, 3})}}, kType, {"x2", "bfloat16"}));
+    EXPECT_TRUE(refuses({op, {f64({4, 3}), half}}, kType, {"x2", "float16"}));
+    EXPECT_TRUE(refuses({op, {half, points[1]}, {{"dtype", DType::Float16}}}, kType, {"dtype"}));
   }
+  const Array clouds = f32({2, 4, 3});
+  EXPECT_TRUE(
+      refuses({"nearest", {clouds, clouds, i64({3})}}, kArgument, {"lengths1", "(2,)", "(3,)"}));
+  EXPECT_TRUE(
+      refuses({"nearest", {clouds, clouds, {}, i64({1, 2})}}, kArgument, {"lengths2", "(1, 2)"}));
+  EXPECT_TRUE(refuses({"nearest", {clouds, clouds, {}, f32({2})}}, kType, {"lengths2", "float32"}));
   for (const double p : {0.0, -1.0, -kInf}) {
     EXPECT_TRUE(refuses({"nearest", points, {{"p", p}}}, kArgument, {"p "}));
   }
-  for (const Index k : {-1, 0, 65}) {
+  for (const Index k : {-1, 0, 101}) {
     EXPECT_TRUE(
         refuses({"nearest", points, {{"k", Scalar(k)}}}, kArgument, {"k ", std::to_string(k)}));
   }

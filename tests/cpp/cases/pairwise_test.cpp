@@ -18,7 +18,7 @@ void check_both_ops(const Array& x1, const Array& x2, double p, Random& random) 
   sweep({"cdist", {x1, x2}, {{"p", p}}}, random);
   const Index m = x2.shape()[x2.shape().size() - 2];
   if (p <= 0 || m == 0) return;
-  const Index k = random.one_in(3) ? 1 : random.between(1, std::min(m, kMaxNeighbours));
+  const Index k = random.one_in(3) ? 1 : random.between(1, std::min<Index>(m, 80));
   sweep({"nearest", {x1, x2}, {{"p", p}, {"k", Scalar(k)}}}, random);
 }
 
@@ -220,7 +220,7 @@ TEST(Pairwise, ARowPickedManyTimesGetsTheSum) {
 TEST(Pairwise, ARowNumberOutOfRangeIsRefusedOnTheCpuAndAddsNothingElsewhere) {
   const Array x1(DType::Float32, {2, 1}, {1, 5});
   const Array x2(DType::Float32, {3, 1}, {0, 2, 4});
-  for (const Index bad : {Index(-1), Index(3), Index(1) << 32}) {
+  for (const Index bad : {Index(-2), Index(3), Index(1) << 32}) {
     const Array indices(DType::Int64, {2, 1}, {0, Real(bad)});
     const Call call{"nearest_grad", {x1, x2, indices, Array::filled(DType::Float32, {2, 1}, 1)}};
     if (on_cpu()) {

@@ -65,15 +65,28 @@ CrossEntropyOptions loss_options(const Call& call, const Tensor& class_weight) {
   return options;
 }
 
+CdistOptions cdist_options(const Call& call) {
+  return {call.number("p", 2), call.dtype(), call.integer("squared", 0) != 0};
+}
+
+NearestOptions nearest_options(const Call& call, const Tensor& lengths1, const Tensor& lengths2) {
+  return {.p = call.number("p", 2),
+          .k = call.integer("k", 1),
+          .squared = call.integer("squared", 0) != 0,
+          .lengths1 = lengths1,
+          .lengths2 = lengths2,
+          .exclude_self = call.integer("exclude_self", 0) != 0,
+          .dtype = call.dtype()};
+}
+
 void invoke_forward(const Context& ctx, const Call& call, In in, Out out) {
   const std::string& op = call.op;
   if (op == "swiglu") return swiglu(ctx, in[0], in[1], out[0]);
   if (op == "p_norm") return p_norm(ctx, in[0], norm_options(call), out[0]);
   if (op == "dist") return dist(ctx, in[0], in[1], norm_options(call), out[0]);
-  if (op == "cdist") return cdist(ctx, in[0], in[1], {call.number("p", 2), call.dtype()}, out[0]);
+  if (op == "cdist") return cdist(ctx, in[0], in[1], cdist_options(call), out[0]);
   if (op == "nearest") {
-    return nearest(ctx, in[0], in[1], {call.number("p", 2), call.integer("k", 1)},
-                   {out[0], out[1]});
+    return nearest(ctx, in[0], in[1], nearest_options(call, in[2], in[3]), {out[0], out[1]});
   }
   if (op == "fused_elemwise_activation") {
     return fused_elemwise_activation(ctx, in[0], in[1], fused_options(call), {out[0], out[1]});
@@ -118,7 +131,6 @@ Accumulate accumulate_flags(const Call& call) {
 
 void invoke_backward(const Context& ctx, const Call& call, In in, Out out) {
   const std::string& op = call.op;
-  const double p = call.number("p", 2);
   const Accumulate adds = accumulate_flags(call);
   if (op == "swiglu_grad") return swiglu_grad(ctx, {in[0], in[1]}, in[2], {out[0], out[1], adds});
   if (op == "p_norm_grad") {
@@ -128,10 +140,12 @@ void invoke_backward(const Context& ctx, const Call& call, In in, Out out) {
     return dist_grad(ctx, {in[0], in[1], in[3]}, in[2], norm_options(call), {out[0], out[1], adds});
   }
   if (op == "cdist_grad") {
-    return cdist_grad(ctx, {in[0], in[1], in[3]}, in[2], {.p = p}, {out[0], out[1], adds});
+    return cdist_grad(ctx, {in[0], in[1], in[3]}, in[2], cdist_options(call),
+                      {out[0], out[1], adds});
   }
   if (op == "nearest_grad") {
-    return nearest_grad(ctx, {in[0], in[1], in[2]}, in[3], {.p = p}, {out[0], out[1], adds});
+    return nearest_grad(ctx, {in[0], in[1], in[2]}, in[3], nearest_options(call, {}, {}),
+                        {out[0], out[1], adds});
   }
   if (op == "fused_elemwise_activation_grad") {
     return fused_elemwise_activation_grad(ctx, {in[0], in[1], in[3], in[4]}, in[2],
@@ -212,6 +226,7 @@ std::optional<DType> Call::dtype() const {
 
 bool Call::is_optional(std::size_t input) const {
   if (op == "add_rms_norm") return input == 2;
+  if (op == "nearest") return input >= 2;
   if (op.starts_with("cross_entropy")) return input >= (is_backward() ? 3 : 2);
   if (is_normalization()) return input != 0 && (input != 2 || !is_backward());
   return input == 1 && (op.starts_with("swiglu") || op.starts_with("gated"));
@@ -273,7 +288,8 @@ Call backward_of(const Call& forward, const Array& grad, const std::vector<Array
   const bool is_norm = op == "p_norm" || op.ends_with("dist");
 
   Call backward{op + "_grad", {x, y, grad}, forward.attributes};
-  for (const char* forward_only : {"dtype", "shape", "k"}) backward.attributes.erase(forward_only);
+  for (const char* forward_only : {"dtype", "shape", "k", "exclude_self"})
+    backward.attributes.erase(forward_only);
   if (op == "p_norm") backward.inputs = {x, grad};
   if (op == "nearest") backward.inputs = {x, y, results.at(1), grad};
   if (op.starts_with("tri")) backward.inputs = {grad};

@@ -79,7 +79,7 @@ Index work(const Call& call) {
 Array random_grad(const Call& call, const Array& result, Random& random) {
   const bool may_be_wide =
       call.op == "p_norm" || call.op.ends_with("dist") || call.op == "cross_entropy";
-  const DType dtype = call.inputs[0].dtype();
+  const DType dtype = is_float(result.dtype()) ? result.dtype() : call.inputs[0].dtype();
   return random.operand(may_be_wide && random.one_in(3) ? wide_type(dtype) : dtype, result.shape());
 }
 
