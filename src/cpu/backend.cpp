@@ -1,8 +1,7 @@
 #include "cpu/backend.h"
 
-#include <algorithm>
-
 #include "cpu/move/move.h"
+#include "cpu/pairs/search_plan.h"
 #include "cpu/rows/rows.h"
 #include "cpu/runtime/allocator.h"
 #include "cpu/runtime/thread_pool.h"
@@ -17,27 +16,13 @@ Context Context::cpu() {
 namespace cpu {
 namespace {
 
-/// A math::Total for each element of the larger gradient.
-std::size_t totals_bytes(const NearestGrad& launch) {
-  const Pairs& pairs = launch.pairs;
-  const auto elements = [&](const Operand& gradient, std::int64_t rows) -> std::int64_t {
-    if (!gradient) return 0;
-    for (int axis = 0; axis < pairs.batch.size(); ++axis) {
-      if (gradient.strides[axis] != 0) rows *= pairs.batch[axis];
-    }
-    return rows * pairs.d;
-  };
-  return 2 * size_of(wide_type(pairs.dtype)) *
-         std::max(elements(launch.da, pairs.n), elements(launch.db, pairs.m));
-}
-
 struct Runner {
   void operator()(const Sweep& launch) const { run_sweep(ctx, target, launch, scratch); }
   void operator()(const Rows& launch) const { run_rows(ctx, target, launch, scratch); }
   void operator()(const Move& launch) const { run_move(ctx, target, launch); }
   void operator()(const Distances& launch) const { target.distances(ctx, launch); }
   void operator()(const DistancesGrad& launch) const { target.distances_grad(ctx, launch); }
-  void operator()(const Nearest& launch) const { target.nearest(ctx, launch); }
+  void operator()(const Nearest& launch) const { target.nearest(ctx, launch, scratch); }
   void operator()(const NearestGrad& launch) const { target.nearest_grad(ctx, launch, scratch); }
 
   const Context& ctx;
@@ -50,7 +35,9 @@ struct Runner {
 std::size_t scratch_bytes(const Launch& launch) {
   if (const auto* sweep = std::get_if<Sweep>(&launch)) return sweep_scratch_bytes(*sweep);
   if (const auto* rows = std::get_if<Rows>(&launch)) return rows_scratch_bytes(*rows);
-  if (const auto* nearest = std::get_if<NearestGrad>(&launch)) return totals_bytes(*nearest);
+  if (const auto* nearest = std::get_if<Nearest>(&launch))
+    return SearchPlan(*nearest).scratch_bytes();
+  if (const auto* picks = std::get_if<NearestGrad>(&launch)) return PicksLayout(*picks).bytes;
   return 0;
 }
 

@@ -43,7 +43,7 @@ struct Manhattan : PNormTraits {
   }
   template <class V>
   static PULLBACK_MATH V grad(const ConstantsOf<V>& /*c*/, V v, V /*norm*/, V g) {
-    return zero_where(g == 0, sign(v) * g);
+    return sign(v) * g;
   }
 };
 

@@ -11,10 +11,11 @@ struct PairGrad {
   V scale;
   V gain;
 
-  /// A norm with a slope is multiplied by its reciprocal, so both must be normal. The other
-  /// distances, which are rare, need Norm::grad itself.
+  /// A norm with a slope is multiplied by its reciprocal, so both must be normal, or it
+  /// must be 0 or not finite. The other distances, which are rare, need Norm::grad itself.
   static PULLBACK_MATH typename V::Mask takes(V norm) {
-    return ((Format<V>::kSmallest < norm) & (norm < 1 / Format<V>::kSmallest)) | (norm == 0);
+    return ((Format<V>::kSmallest < norm) & (norm < 1 / Format<V>::kSmallest)) | (norm == 0) |
+           (norm == Format<V>::kInfinity) | is_nan(norm);
   }
 
   static PULLBACK_MATH PairGrad prepare(const ConstantsOf<V>& c, V norm, V g) {

@@ -6,12 +6,6 @@
 namespace pullback {
 namespace {
 
-constexpr std::int64_t kFewestPoints = 8;
-
-/// These loops never split the coordinates among threads, so long vectors need many pairs.
-constexpr std::int64_t kLongVector = 4096;
-constexpr std::int64_t kFewestLongPairs = 16384;
-
 /// A gradient with fewer elements than this cuts the other points into runs, to have enough tasks.
 constexpr std::int64_t kEnoughSums = 1 << 17;
 constexpr std::int64_t kShortestRun = 256;
@@ -20,7 +14,7 @@ constexpr std::int64_t kShortestRun = 256;
 int longest_own_axis(const Shape& own, const Shape& other) {
   int best = -1;
   for (int axis = 0; axis < own.size(); ++axis) {
-    const bool longer = best < 0 ? own[axis] >= kFewestPoints : own[axis] > own[best];
+    const bool longer = best < 0 ? own[axis] >= PairLoops::kFewestPoints : own[axis] > own[best];
     if (other[axis] == 1 && longer) best = axis;
   }
   return best;
@@ -47,7 +41,7 @@ std::optional<PairLoops> PairLoops::find(const Tensor& x, const Tensor& y, const
     }
   }
   const int d_axis = loops.d_axis_;
-  if (d_axis < 0 || (shape[d_axis] > kLongVector && element_count(kept) < kFewestLongPairs)) {
+  if (d_axis < 0 || needs_split_coordinates(shape[d_axis], element_count(kept))) {
     return std::nullopt;
   }
   pairs.n = shape[n_axis];

@@ -11,6 +11,13 @@ namespace pullback {
 /// All tensors here have the rank of the broadcast shape.
 class PairLoops {
  public:
+  static constexpr std::int64_t kFewestPoints = 8;
+
+  /// These loops never split the coordinates among threads, so long vectors need many pairs.
+  static bool needs_split_coordinates(std::int64_t d, std::int64_t pairs) {
+    return d > 4096 && pairs < 16384;
+  }
+
   /// Nothing if the shapes are of another kind, or there are too few points to fill a tile.
   /// `pairs` brings the norm, the dtype and the parameters.
   static std::optional<PairLoops> find(const Tensor& x, const Tensor& y, const Shape& shape,

@@ -23,15 +23,17 @@ Shape appended(Shape shape, std::initializer_list<std::int64_t> extents) {
   return shape;
 }
 
-/// Checks two sets of points. The norm is left for the caller to fill in.
-Pairs read_points(Call& call, const Tensor& x1, const Tensor& x2) {
+Pairs read_points(Call& call, const Tensor& x1, const Tensor& x2, double p, bool squared) {
   const DType dtype = call.read_floats("x1", x1, "x2", x2);
   if (x1.rank() < 2 || x2.rank() < 2 || x1.shape().back() != x2.shape().back()) {
     call.refuse("x1 and x2 must have shapes (..., n, d) and (..., m, d), got ", x1.shape(), " and ",
                 x2.shape());
   }
   const Shape batch = call.broadcast(batch_of(x1), batch_of(x2), "the leading axes of x1 and x2");
-  return {.dtype = dtype,
+  if (squared && p != 2) call.refuse("squared needs p = 2, got ", Scalar(p));
+  return {.norm = p_norm_for(call, p),
+          .dtype = dtype,
+          .parameters = {.p = p, .terms = x1.shape().back(), .squared = squared},
           .batch = batch,
           .n = x1.shape()[x1.rank() - 2],
           .m = x2.shape()[x2.rank() - 2],
@@ -43,26 +45,26 @@ Pairs read_points(Call& call, const Tensor& x1, const Tensor& x2) {
 Tensor as_rows(const Tensor& points) { return points.defined() ? points.unsqueeze(-2) : points; }
 Tensor as_columns(const Tensor& points) { return points.defined() ? points.unsqueeze(-3) : points; }
 
-void check_squared(const Call& call, bool squared, double p) {
-  if (squared && p != 2) call.refuse("squared needs p = 2, got ", Scalar(p));
-}
-
 /// cdist is the dist of (..., n, 1, d) and (..., 1, m, d) over the last axis.
-PNormJob read_cdist(Call& call, const Tensor& x1, const Tensor& x2, const CdistOptions& options) {
-  const Pairs pairs = read_points(call, x1, x2);
-  check_squared(call, options.squared, options.p);
+PNormJob as_dist(Call& call, const Pairs& pairs, const Tensor& x1, const Tensor& x2) {
   const Shape shape = appended(pairs.batch, {pairs.n, pairs.m, pairs.d});
   call.named([&] { return element_count(shape); });
-  return {call,      as_rows(x1), as_columns(x2),    shape,
-          options.p, -1,          /*keepdim=*/false, options.squared};
+  return {call, as_rows(x1),       as_columns(x2),          shape, pairs.parameters.p,
+          -1,   /*keepdim=*/false, pairs.parameters.squared};
+}
+
+/// The CPU's tiles are fast for a single point too, and give the bits that `nearest` gives. Only
+/// many tiny clouds and a few very long points are left to a sweep.
+bool is_tiled_like_nearest(const Context& ctx, const Pairs& pairs) {
+  if (ctx.device() != Device::cpu() || pairs.parameters.p == 0 || pairs.d == 0) return false;
+  const std::int64_t matrices = element_count(pairs.batch);
+  return (std::max(pairs.n, pairs.m) >= PairLoops::kFewestPoints || matrices <= 64) &&
+         !PairLoops::needs_split_coordinates(pairs.d, matrices * pairs.n * pairs.m);
 }
 
 Pairs read_nearest(Call& call, const Tensor& x1, const Tensor& x2, const NearestOptions& options) {
-  Pairs pairs = read_points(call, x1, x2);
-  if (!(options.p > 0)) call.refuse("p must be above 0, got ", Scalar(options.p));
-  check_squared(call, options.squared, options.p);
-  pairs.norm = p_norm_for(call, options.p);
-  pairs.parameters = {.p = options.p, .terms = pairs.d, .squared = options.squared};
+  const Pairs pairs = read_points(call, x1, x2, options.p, options.squared);
+  if (options.p <= 0) call.refuse("p must be above 0, got ", Scalar(options.p));
   return pairs;
 }
 
@@ -87,9 +89,15 @@ Operand read_lengths(Call& call, const char* name, const Tensor& lengths, const 
 void cdist(const Context& ctx, const Tensor& x1, const Tensor& x2, const CdistOptions& options,
            Tensor* out) {
   Call call(ctx, "cdist");
-  const PNormJob job = read_cdist(call, x1, x2, options);
+  const Pairs pairs = read_points(call, x1, x2, options.p, options.squared);
+  const PNormJob job = as_dist(call, pairs, x1, x2);
   const DType dtype = p_norm_dtype(call, job.dtype(), options.dtype);
-  job.forward(call.output_like({}, "out", out, job.result_shape(), dtype));
+  const Tensor& result = call.output_like({}, "out", out, job.result_shape(), dtype);
+  if (result.size() > 0 && is_tiled_like_nearest(ctx, pairs)) {
+    call.add_launch(Distances{pairs, operand_of(result, result.rank())});
+  } else {
+    job.forward(result);
+  }
   call.finish();
 }
 
@@ -101,7 +109,7 @@ void cdist_grad(const Context& ctx, const CdistSaved& saved, const Tensor& grad,
                 const CdistOptions& options, const PairwiseGradients& out) {
   Call call(ctx, "cdist_grad");
   const auto& [x1, x2, result] = saved;
-  const PNormJob job = read_cdist(call, x1, x2, options);
+  const PNormJob job = as_dist(call, read_points(call, x1, x2, options.p, options.squared), x1, x2);
   job.read_grad_and_result(grad, result);
   call.accumulate(out.accumulate, 2);
   const Tensor& dx1 = call.output_like(x1, "dx1", out.dx1, x1.shape(), x1.dtype());

@@ -82,12 +82,12 @@ class Team {
 }  // namespace
 
 void drain_in_parallel(const Context& ctx, std::int64_t items, std::int64_t elements_per_item,
-                       const Drain& drain) {
+                       const Drain& drain, int most_threads) {
   // The thread keeps its block, so only a call's first loop can fail here, with nothing written.
   Workspace workspace;
   if (!workspace) throw std::bad_alloc();
 
-  Parts parts(items, elements_per_item, ctx.parallel_for()->threads());
+  Parts parts(items, elements_per_item, std::min(ctx.parallel_for()->threads(), most_threads));
   Interrupt interrupt(ctx.interrupt_check());
   const Team team(parts, interrupt, drain);
   parts.threads() == 1 ? team.work(0, workspace, /*is_caller=*/true) : team.run(ctx, workspace);

@@ -50,7 +50,7 @@ struct Target {
 
   void (*distances)(const Context&, const Distances&);
   void (*distances_grad)(const Context&, const DistancesGrad&);
-  void (*nearest)(const Context&, const Nearest&);
+  void (*nearest)(const Context&, const Nearest&, std::byte* scratch);
   void (*nearest_grad)(const Context&, const NearestGrad&, std::byte* scratch);
 };
 

@@ -50,6 +50,9 @@ class WorkQueue {
   WorkQueue(Parts& parts, int thread, const Poller& poller)
       : parts_(parts), at_(thread), last_(thread + parts.count_), poller_(poller) {}
 
+  /// From 0 up. No two that run at once have the same.
+  int thread() const { return last_ - parts_.count_; }
+
   /// Claims start long, which suits the prefetchers, and shrink so that all threads end together.
   Range claim();
 

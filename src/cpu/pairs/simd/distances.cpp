@@ -1,114 +1,112 @@
-#include "cpu/pairs/simd/pair_tiles.h"
+#include <numeric>
+
+#include "cpu/pairs/simd/pair_tile.h"
 #include "cpu/runtime/parallel.h"
-#include "plan/axes.h"
+#include "cpu/simd/entry_points.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::cpu::PULLBACK_TARGET {
 namespace {
 
-/// One tile of a Distances launch.
-struct Tile {
-  MatrixView a;
-  MatrixView b;
-  MatrixView ties_with;
-  std::int64_t rows;
-  std::int64_t columns;
-};
-
-template <class Tiles, class W>
-struct TileBuffers {
-  TileBuffers(std::int64_t d, Poller& poller) : tiles(d, poller) {}
-
-  Tiles tiles;
-  Buffer<Tiles::kRows * Tiles::kColumns * sizeof(W)> results;
-};
-
-/// `Measure::run(tiles, tile, results)` fills a matrix of kColumns columns.
-template <class Measure, class W>
-void measure_tiles(const Context& ctx, const Distances& launch) {
-  using Tiles = PairTiles<typename Measure::ReduceOp, W>;
-  const Pairs& pairs = launch.pairs;
-  const math::Constants<W> c = math::constants_for<W>(pairs.parameters);
-  const std::int64_t row_tiles = divide_up(pairs.n, Tiles::kRows);
-  const std::int64_t tiles_per_matrix = row_tiles * divide_up(pairs.m, Tiles::kColumns);
-  const std::int64_t work =
-      std::min(pairs.n, Tiles::kRows) * std::min(pairs.m, Tiles::kColumns) * pairs.d;
-
-  in_parallel(ctx, element_count(pairs.batch) * tiles_per_matrix, work,
-              [&](WorkQueue& queue, Workspace& workspace) HWY_ATTR {
-                auto& buffers = workspace.emplace<TileBuffers<Tiles, W>>(pairs.d, queue.poller());
-                while (const WorkQueue::Range range = queue.claim()) {
-                  for (std::int64_t item = range.begin; item < range.end; ++item) {
-                    const Odometer batch(pairs.batch, item / tiles_per_matrix);
-                    const std::int64_t i = item % row_tiles * Tiles::kRows;
-                    const std::int64_t j = item % tiles_per_matrix / row_tiles * Tiles::kColumns;
-                    const Tile tile{matrix_at(pairs.a, batch).from(i, 0),
-                                    matrix_at(pairs.b, batch).from(j, 0),
-                                    matrix_at(launch.ties_with, batch).from(i, j),
-                                    std::min(Tiles::kRows, pairs.n - i),
-                                    std::min(Tiles::kColumns, pairs.m - j)};
-                    Measure::run(c, pairs.d, buffers.tiles, tile, buffers.results.template as<W>());
-                    store_tile(kTarget, {buffers.results.data(), dtype_of<W>(), Tiles::kColumns},
-                               tile.rows, tile.columns, matrix_at(launch.out, batch).from(i, j));
-                  }
-                }
-              });
-}
-
-template <class Norm, class W>
-struct MeasureDistances {
-  using ReduceOp = typename Norm::ReduceOp;
-  using V = Block<W>;
+/// Fills the matrix of a Distances launch, a few blocks' width at a time.
+template <class W>
+class DistanceTiles {
+ public:
+  DistanceTiles(const Distances& launch, Poller& poller)
+      : launch_(launch), tile_(launch.pairs.d), sums_(launch.pairs, poller) {}
 
   static void run(const Context& ctx, const Distances& launch) {
-    measure_tiles<MeasureDistances, W>(ctx, launch);
-  }
-
-  static void run(const math::Constants<W> c, std::int64_t d, PairTiles<ReduceOp, W>& tiles,
-                  const Tile& tile, W* results) {
-    tiles.run(
-        tile.a, tile.rows, tile.b, tile.columns,
-        [&](V total, V v, std::int64_t, std::int64_t)
-            PULLBACK_SIMD { return Norm::accumulate(c, total, v); },
-        [&](V total, std::int64_t row, std::int64_t column) PULLBACK_SIMD {
-          finish_distances<Norm>(c, total, tile.a.from(row, 0), tile.b.from(column, 0), d,
-                                 tile.columns - column, results + row * tiles.kColumns + column,
-                                 tiles.poller());
+    const Pairs& pairs = launch.pairs;
+    // Long points share each packing of b among many rows. Short ones keep their results in L1.
+    const std::int64_t most = pairs.d < kRun ? Tile::kRows / 3 : Tile::kRows;
+    const std::int64_t rows = round_up(divide_up(pairs.n, divide_up(pairs.n, most)), 5);
+    const Shape tasks{element_count(pairs.batch), divide_up(pairs.n, rows),
+                      divide_up(pairs.m, kColumns)};
+    const std::int64_t work = std::min(pairs.n, rows) * std::min(pairs.m, kColumns) * pairs.d;
+    in_parallel(
+        ctx, element_count(tasks), work, [&](WorkQueue& queue, Workspace& workspace) HWY_ATTR {
+          auto& tiles = workspace.emplace<DistanceTiles>(launch, queue.poller());
+          while (const WorkQueue::Range range = queue.claim()) {
+            Odometer task(tasks, range.begin);
+            for (std::int64_t item = range.begin; item < range.end; ++item, task.advance()) {
+              const Odometer batch(pairs.batch, task[0]);
+              const std::int64_t i = task[1] * rows;
+              tiles.fill(batch, i, std::min(rows, pairs.n - i), task[2] * kColumns,
+                         /*same_rows=*/item > range.begin && task[2] > 0);
+            }
+          }
         });
   }
-};
 
-template <class W>
-struct CountTies {
-  using ReduceOp = math::Sum;
-  using V = Block<W>;
+ private:
+  using Tile = PairTile<W>;
+  static constexpr std::int64_t kColumns = 512 / sizeof(W);
+
+  void fill(const Odometer& batch, std::int64_t i, std::int64_t rows, std::int64_t j,
+            bool same_rows) {
+    const Pairs& pairs = launch_.pairs;
+    if (!same_rows) {
+      tile_.set_rows(matrix_at(pairs.a, batch), rows, [&](std::int64_t row) { return i + row; });
+    }
+    const Cloud b = Cloud{matrix_at(pairs.b, batch), pairs.m}.from(j);
+    const std::int64_t columns = std::min(kColumns, b.size);
+    const std::span<int> every_row(row_numbers_.data(), rows);
+    std::iota(every_row.begin(), every_row.end(), 0);
+    for (std::int64_t column = 0; column < columns; column += Tile::kLanes) {
+      const std::int64_t next = column + Tile::kLanes;
+      tile_.set_block(b.from(column), next < b.size ? b.row(next) : nullptr);
+      W* results = results_.template as<W>() + column;
+      if (launch_.ties_with) {
+        const MatrixView norms = matrix_at(launch_.ties_with, batch).from(i, j + column);
+        fill_ties(every_row, norms, std::min(Tile::kLanes, columns - column), results);
+      } else {
+        sums_.sum(tile_);
+        sums_.finish(tile_, every_row, results, kColumns);
+      }
+    }
+    store_tile(kTarget, {results_.data(), dtype_of<W>(), kColumns}, rows, columns,
+               matrix_at(launch_.out, batch).from(i, j));
+  }
 
   /// Each count replaces the distance that it was compared with.
-  static void run(const math::Constants<W>& /*c*/, std::int64_t /*d*/,
-                  PairTiles<ReduceOp, W>& tiles, const Tile& tile, W* results) {
-    const auto place = [=](std::int64_t row, std::int64_t column) {
-      return results + row * PairTiles<ReduceOp, W>::kColumns + column;
-    };
-    for (std::int64_t row = 0; row < tile.rows; ++row) {
-      gather(tile.ties_with.from(row, 0), 1, tile.columns,
-             reinterpret_cast<std::byte*>(place(row, 0)));
+  void fill_ties(std::span<const int> rows, const MatrixView& norms, std::int64_t count,
+                 W* results) {
+    for (const int row : rows) {
+      gather(norms.from(row, 0), 1, count, reinterpret_cast<std::byte*>(sums_.totals(row)));
+      Block<W>::load(sums_.totals(row)).store(results + row * kColumns);
     }
-    tiles.run(
-        tile.a, tile.rows, tile.b, tile.columns,
-        [&](V total, V v, std::int64_t row, std::int64_t column)
-            PULLBACK_SIMD { return total + math::Extreme::tie(v, V::load(place(row, column))); },
-        [&](V total, std::int64_t row, std::int64_t column)
-            PULLBACK_SIMD { total.store(place(row, column)); });
+    sums_.reduce_rows(tile_, rows, /*takes_largest=*/false, sums_.totals(),
+                      [&](int row, const W* point, const Panel<W>& panel, W* ties) {
+                        count_ties(point, panel, results + row * kColumns, ties);
+                      });
+    for (const int row : rows) Block<W>::load(sums_.totals(row)).store(results + row * kColumns);
   }
+
+  const Distances& launch_;
+  Tile tile_;
+  typename Tile::Sums sums_;
+  std::array<int, Tile::kRows> row_numbers_;
+  Buffer<Tile::kRows * kColumns * sizeof(W)> results_;
 };
+
+Distances transposed(Distances launch) {
+  std::swap(launch.pairs.n, launch.pairs.m);
+  std::swap(launch.pairs.a, launch.pairs.b);
+  for (Operand* matrix : {&launch.out, &launch.ties_with}) {
+    if (*matrix) std::swap(matrix->strides[matrix->strides.size() - 2], matrix->strides.back());
+  }
+  return launch;
+}
 
 }  // namespace
 
 void distances(const Context& ctx, const Distances& launch) {
-  if (!launch.ties_with)
-    return run_for<MeasureDistances>(math::PNormsWithGrad(), launch.pairs, ctx, launch);
-  launch.pairs.dtype == DType::Float64 ? measure_tiles<CountTies<double>, double>(ctx, launch)
-                                       : measure_tiles<CountTies<float>, float>(ctx, launch);
+  const Pairs& pairs = launch.pairs;
+  const auto run =
+      pairs.dtype == DType::Float64 ? DistanceTiles<double>::run : DistanceTiles<float>::run;
+  // The points of b lie across the lanes, which a few would leave idle.
+  pairs.m < std::min(pairs.n / 2, Floats::kLanes / 2) ? run(ctx, transposed(launch))
+                                                      : run(ctx, launch);
 }
 
 }  // namespace pullback::cpu::PULLBACK_TARGET

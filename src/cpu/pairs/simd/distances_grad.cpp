@@ -1,11 +1,13 @@
 #include "cpu/pairs/points.h"
-#include "cpu/pairs/simd/pair_list.h"
 #include "cpu/runtime/parallel.h"
 #include "cpu/simd/entry_points.h"
+#include "cpu/simd/storage.h"
 #include "cpu/tiles/staging.h"
 #include "plan/axes.h"
 
 HWY_BEFORE_NAMESPACE();
+#include "math/pair_grad.h"
+
 namespace pullback::cpu::PULLBACK_TARGET {
 namespace {
 
@@ -61,7 +63,9 @@ class SumGrads {
       std::is_same_v<Norm, math::Euclidean> || (!Norm::kSumsPowers && V::kHasTwiceSign);
 
   /// What `scales_` and `gains_` hold: the distances and g, a PairGrad, or one with its factor.
-  enum class Form : std::uint8_t { Raw, Prepared, Merged };
+  /// Masked is Prepared for differences that may not be finite, which a g of 0 must not let
+  /// through.
+  enum class Form : std::uint8_t { Raw, Prepared, Masked, Merged };
 
   /// What the inner loop holds: three coordinates of two vectors of points. With their six sums and
   /// two weights, that fills 16 registers.
@@ -116,6 +120,10 @@ class SumGrads {
   void add_others() {
     if constexpr (Norm::kHasSlope) {
       if (!can_prepare()) return add_others_as<Form::Raw>();
+      if (!differences_are_finite()) {
+        prepare_grads();
+        return add_others_as<Form::Masked>();
+      }
     }
     if constexpr (Norm::kGradUsesNorm) prepare_grads();
     if constexpr (kHasShortcut) {
@@ -124,13 +132,34 @@ class SumGrads {
     add_others_as<Form::Prepared>();
   }
 
-  bool can_prepare() {
-    const std::int64_t count = others_ * own_;
+  template <class Test>
+  static PULLBACK_SIMD bool all_of(const W* values, std::int64_t count, const Test& test) {
     for (std::int64_t at = 0; at < count; at += V::kLanes) {
-      const auto taken = math::PairGrad<Norm, V>::takes(V::load(scales_.template as<W>() + at));
-      if (!all(taken) && any((!taken) & V::first(count - at))) return false;
+      const auto holds = test(V::load(values + at));
+      if (!all(holds) && any((!holds) & V::first(count - at))) return false;
     }
     return true;
+  }
+
+  bool can_prepare() {
+    return all_of(scales_.template as<W>(), others_ * own_,
+                  [](V norm) PULLBACK_SIMD { return math::PairGrad<Norm, V>::takes(norm); });
+  }
+
+  /// Their distances tell, but squares come without any.
+  bool differences_are_finite() {
+    const auto below = [](W limit) {
+      return [limit](V x) PULLBACK_SIMD { return abs(x) < limit; };
+    };
+    constexpr W kLargest = std::numeric_limits<W>::max();
+    if (!c_.squared) return all_of(scales_.template as<W>(), others_ * own_, below(kLargest));
+    bool finite = all_of(a_.template as<W>(), depth_ * own_, below(kLargest / 2));
+    const std::int64_t runs = b_pitch_ == depth_ ? 1 : others_;
+    for (std::int64_t run = 0; finite && run < runs; ++run) {
+      finite = all_of(b_.template as<W>() + run * b_pitch_, others_ / runs * depth_,
+                      below(kLargest / 2));
+    }
+    return finite;
   }
 
   void prepare_grads() {
@@ -194,6 +223,8 @@ class SumGrads {
             math::PairGrad<Norm, Held> grad{load_held(scale, 0), load_held(gain, 0)};
             if constexpr (kForm == Form::Raw) {
               run = run + Norm::grad(c, a - b, grad.scale, grad.gain);
+            } else if constexpr (kForm == Form::Masked) {
+              run = grad.add_to(c, run, zero_where(grad.gain == 0, a - b));
             } else if constexpr (kForm == Form::Merged) {
               run = grad.add_merged_to(run, a - b);
             } else {
@@ -245,10 +276,19 @@ class SumGrads {
   Buffer<kDepth * kOwn * 2 * sizeof(W)> totals_;
 };
 
+template <class... Norm>
+void sum_grads(math::List<Norm...> /*norms*/, const Context& ctx, const DistancesGrad& launch) {
+  const bool is_double = launch.pairs.dtype == DType::Float64;
+  ((launch.pairs.norm != math::PNorms::index_of<Norm>() ? void()
+    : is_double                                         ? SumGrads<Norm, double>::run(ctx, launch)
+                                                        : SumGrads<Norm, float>::run(ctx, launch)),
+   ...);
+}
+
 }  // namespace
 
 void distances_grad(const Context& ctx, const DistancesGrad& launch) {
-  run_for<SumGrads>(math::PNormsWithGrad(), launch.pairs, ctx, launch);
+  sum_grads(math::PNormsWithGrad(), ctx, launch);
 }
 
 }  // namespace pullback::cpu::PULLBACK_TARGET

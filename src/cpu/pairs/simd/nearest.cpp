@@ -1,178 +1,148 @@
-#include <cmath>
-
-#include "cpu/pairs/simd/pair_tiles.h"
-#include "cpu/runtime/parallel.h"
-#include "plan/axes.h"
+#include "cpu/pairs/simd/scan.h"
+#include "cpu/pairs/simd/tree_search.h"
+#include "cpu/simd/entry_points.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace pullback::cpu::PULLBACK_TARGET {
 namespace {
 
-/// Keeps the best k for some rows of a while all of b goes by. Nearly every block of pairs is
-/// turned away on its plain totals, without a root.
-template <class Norm, class W>
-class Search {
+/// Shares out a scan by queries and by parts of b, and merges what the parts found.
+template <class W>
+class ScanSearch {
  public:
-  Search(const Nearest& launch, Poller& poller)
-      : launch_(launch),
-        k_(launch.k),
-        c_(math::constants_for<W>(launch.pairs.parameters)),
-        tiles_(launch.pairs.d, poller) {}
+  ScanSearch(const Context& ctx, const Nearest& launch, const SearchPlan& plan, std::byte* scratch)
+      : ctx_(ctx), launch_(launch), pairs_(launch.pairs), plan_(plan), scratch_(scratch) {}
 
-  static void run(const Context& ctx, const Nearest& launch) {
-    const Pairs& pairs = launch.pairs;
-    const std::int64_t matrices = element_count(pairs.batch);
-    // More rows share each packing of b, and fewer make more tasks.
-    const std::int64_t rows = std::clamp(
-        round_up(divide_up(matrices * pairs.n, 4 * std::max(ctx.parallel_for()->threads(), 1)), 4),
-        std::int64_t{4}, std::min(kMostRows, kMostKept / launch.k));
-    const std::int64_t tasks = divide_up(pairs.n, rows);
-    const std::int64_t work =
-        std::min(rows, pairs.n) * pairs.m * std::max<std::int64_t>(pairs.d, 1);
-    in_parallel(ctx, matrices * tasks, work, [&](WorkQueue& queue, Workspace& workspace) HWY_ATTR {
-      auto& search = workspace.emplace<Search>(launch, queue.poller());
+  void run() const {
+    const std::int64_t matrices = element_count(pairs_.batch);
+    const Shape tasks{matrices, divide_up(pairs_.n, plan_.queries), plan_.parts};
+    const auto scan_some = [&](WorkQueue& queue, Workspace& workspace) HWY_ATTR {
+      auto& scan = workspace.emplace<Scan<W>>(
+          pairs_, plan_, plan_.of_thread(scratch_, queue.thread()), queue.poller());
       while (const WorkQueue::Range range = queue.claim()) {
-        for (std::int64_t item = range.begin; item < range.end; ++item) {
-          const std::int64_t i = item % tasks * rows;
-          search.run_task(Odometer(pairs.batch, item / tasks), i, std::min(rows, pairs.n - i));
+        Odometer task(tasks, range.begin);
+        for (std::int64_t item = range.begin; item < range.end; ++item, task.advance()) {
+          run_task(scan, task[0], task[1] * plan_.queries, task[2]);
         }
       }
-    });
+    };
+    const std::int64_t work = plan_.queries * divide_up(pairs_.m, plan_.parts) * pairs_.d;
+    in_parallel(ctx_, element_count(tasks), work, scan_some, plan_.threads);
+    if (plan_.parts == 1) return;
+
+    in_parallel(ctx_, matrices * pairs_.n, plan_.parts * plan_.k,
+                [&](WorkQueue& queue, Workspace& /*workspace*/) {
+                  while (const WorkQueue::Range range = queue.claim()) {
+                    for (std::int64_t item = range.begin; item < range.end; ++item) {
+                      merge(item / pairs_.n, item % pairs_.n, queue.poller());
+                    }
+                  }
+                });
   }
 
  private:
-  using V = Block<W>;
-  using Tiles = PairTiles<typename Norm::ReduceOp, W>;
-  static constexpr std::int64_t kMostRows = 256;
-  static constexpr std::int64_t kMostKept = 2048;
-  static constexpr W kInfinity = std::numeric_limits<W>::infinity();
+  Cloud b_at(const Odometer& batch) const {
+    return cloud_at(pairs_.b, pairs_.m, launch_.b_lengths, batch);
+  }
 
-  void run_task(const Odometer& batch, std::int64_t first, std::int64_t rows) {
-    const Pairs& pairs = launch_.pairs;
-    a_ = matrix_at(pairs.a, batch).from(first, 0);
-    b_ = matrix_at(pairs.b, batch);
-    std::fill_n(bounds_.begin(), rows, kInfinity);
-    std::fill_n(found_.begin(), rows, 0);
-    for (std::int64_t j = 0; pairs.d > 0 && j < pairs.m; j += Tiles::kColumns) {
-      for (std::int64_t i = 0; i < rows; i += Tiles::kRows) {
-        search_tile(i, std::min(Tiles::kRows, rows - i), j, std::min(Tiles::kColumns, pairs.m - j));
+  std::int64_t part_start(const Cloud& b, std::int64_t part) const {
+    return std::min(part * round_up(divide_up(b.size, plan_.parts), SearchPlan::kMostLanes),
+                    b.size);
+  }
+
+  /// What a part found for a query, best last, with rows that count from the part's start. Its
+  /// first entry holds as its row how many of them are still to be merged.
+  Neighbour<W>* found_in(std::int64_t matrix, std::int64_t query, std::int64_t part) const {
+    const std::int64_t list = (matrix * pairs_.n + query) * plan_.parts + part;
+    return reinterpret_cast<Neighbour<W>*>(scratch_) + list * (plan_.k + 1);
+  }
+
+  void run_task(Scan<W>& scan, std::int64_t matrix, std::int64_t first, std::int64_t part) const {
+    const Odometer batch(pairs_.batch, matrix);
+    const std::int64_t queries = std::min(plan_.queries, pairs_.n - first);
+    Cloud a = cloud_at(pairs_.a, pairs_.n, launch_.a_lengths, batch).from(first);
+    Cloud b = b_at(batch);
+    b = {b.points.from(part_start(b, part), 0), part_start(b, part + 1) - part_start(b, part)};
+    a.size = b.size == 0 ? 0 : std::min(a.size, queries);
+    if (a.size > 0) scan.run(a, b);
+
+    const Answers<W> answers(launch_, batch);
+    for (std::int64_t i = 0; i < queries; ++i) {
+      const auto found = i < a.size ? scan.found(i) : std::span<const Neighbour<W>>();
+      if (plan_.parts == 1) {
+        answers.write(first + i, found);
+      } else {
+        Neighbour<W>* list = found_in(matrix, first + i, part);
+        list[0] = Neighbour<W>::of(kNoRank<W>, std::ssize(found));
+        std::reverse_copy(found.begin(), found.end(), list + 1);
       }
     }
-    // Points without coordinates are all 0 apart.
-    for (std::int64_t at = 0; pairs.d == 0 && at < rows * k_; ++at) insert(at / k_, 0, 0, at % k_);
-
-    if (launch_.indices) {
-      store_tile(kTarget, {indices_.data(), DType::Int64, k_}, rows, k_,
-                 matrix_at(launch_.indices, batch).from(first, 0));
-    }
-    if (launch_.distances) {
-      store_tile(kTarget, {distances_.data(), dtype_of<W>(), k_}, rows, k_,
-                 matrix_at(launch_.distances, batch).from(first, 0));
-    }
   }
 
-  void search_tile(std::int64_t i, std::int64_t rows, std::int64_t j, std::int64_t columns) {
-    const math::Constants<W> c = c_;
-    tiles_.run(
-        a_.from(i, 0), rows, b_.from(j, 0), columns,
-        [&](V total, V v, std::int64_t, std::int64_t)
-            PULLBACK_SIMD { return Norm::accumulate(c, total, v); },
-        [&](V total, std::int64_t row, std::int64_t column) PULLBACK_SIMD {
-          const auto too_far = bounds_[i + row] < total;
-          if (HWY_LIKELY(all(too_far))) return;
-          total.store(block_totals_.data());
-          consider(i + row, j + column, columns - column, lane_bits(!too_far));
-        });
-  }
-
-  /// After the first few blocks, one that has a candidate nearly always has just one.
-  HWY_NOINLINE void consider(std::int64_t row, std::int64_t j, std::int64_t count,
-                             std::uint64_t candidates) {
-    const int lane = std::countr_zero(candidates);
-    if (lane >= count) return;
-    if (std::has_single_bit(candidates)) {
-      W distance;
-      math::root_or_nan<Norm>(c_, Single<W>(block_totals_[lane])).store(&distance);
-      if (!std::isnan(distance)) {
-        insert(row, distance, block_totals_[lane], j + lane);
-        return;
+  void merge(std::int64_t matrix, std::int64_t query, Poller& poller) const {
+    const Odometer batch(pairs_.batch, matrix);
+    const Cloud b = b_at(batch);
+    const Answers<W> answers(launch_, batch);
+    typename Answers<W>::Row row(answers, query);
+    const auto head = [&](std::int64_t part) {
+      const Neighbour<W>* list = found_in(matrix, query, part);
+      return list[list[0].row()];
+    };
+    for (std::int64_t taken = 0; taken < plan_.k; ++taken) {
+      poller.count(plan_.parts);
+      std::int64_t best = 0;
+      for (std::int64_t part = 1; part < plan_.parts; ++part) {
+        if (head(part).rank() < head(best).rank()) best = part;
       }
+      if (head(best).rank() == kNoRank<W>) break;
+      row.add(head(best).distance(), part_start(b, best) + head(best).row());
+      --found_in(matrix, query, best)->key;
     }
-    consider_all(row, j, count);
+    row.close();
   }
 
-  /// Takes the pairs of a block best first, so that it can stop at the first that fails.
-  void consider_all(std::int64_t row, std::int64_t j, std::int64_t count) {
-    const V total = V::load(block_totals_.data());
-    std::array<W, V::kLanes> distances;
-    finish_distances<Norm>(c_, total, a_.from(row, 0), b_.from(j, 0), launch_.pairs.d, count,
-                           distances.data(), tiles_.poller());
-    const V distance = V::load(distances.data());
-    const V key = select(is_nan(distance), -1, distance);
-    const V lane_numbers = V::of([](std::int64_t i) PULLBACK_SIMD {
-      return hn::Iota(V::kTag, static_cast<W>(i * V::kPerVector));
-    });
-
-    auto left = V::first(count);
-    for (std::int64_t taken = 0; taken < std::min({k_, count, V::kLanes}); ++taken) {
-      const V keys = select(left, key, kInfinity);
-      const auto least = hn::MinOfLanes(
-          V::kTag, hn::Min(hn::Min(keys.v[0], keys.v[1]), hn::Min(keys.v[2], keys.v[3])));
-      const std::uint64_t best = lane_bits(left & (keys == V(least, least, least, least)));
-      // Highway's emulated MinOfLanes stops at the largest finite number, so it misses infinities.
-      const int lane = std::countr_zero(best != 0 ? best : lane_bits(left));
-      if (!insert(row, distances[lane], block_totals_[lane], j + lane)) return;
-      left = left & !(lane_numbers == lane);
-    }
-  }
-
-  static bool comes_before(W a, W b) { return a < b || (std::isnan(a) && !std::isnan(b)); }
-
-  /// An equal distance is already there from a lower row number, and stays in front.
-  bool insert(std::int64_t row, W distance, W total, std::int64_t index) {
-    W* distances = distances_.template as<W>() + row * k_;
-    W* totals = totals_.data() + row * k_;
-    std::int64_t* indices = indices_.template as<std::int64_t>() + row * k_;
-    if (found_[row] == k_ && !comes_before(distance, distances[k_ - 1])) return false;
-
-    found_[row] = std::min(found_[row] + 1, k_);
-    std::int64_t place = found_[row] - 1;
-    for (; place > 0 && comes_before(distance, distances[place - 1]); --place) {
-      distances[place] = distances[place - 1];
-      totals[place] = totals[place - 1];
-      indices[place] = indices[place - 1];
-    }
-    distances[place] = distance;
-    totals[place] = total;
-    indices[place] = index;
-    if (found_[row] == k_) bounds_[row] = bound_for(distances[k_ - 1], totals[k_ - 1]);
-    return true;
-  }
-
-  /// A total above this cannot displace the last of the best. Those that underflowed say nothing.
-  W bound_for(W distance, W total) const {
-    if (!(distance > 0)) return -1;  // Only a NaN can, and it passes every bound.
-    return Norm::kSumsPowers ? std::max(total, c_.smallest_safe_total) : total;
-  }
-
+  const Context& ctx_;
   const Nearest& launch_;
-  std::int64_t k_;
-  math::Constants<W> c_;
-  Tiles tiles_;
-  MatrixView a_;
-  MatrixView b_;
-  std::array<W, V::kLanes> block_totals_;
-  std::array<W, kMostRows> bounds_;
-  std::array<std::int64_t, kMostRows> found_;
-  std::array<W, kMostKept> totals_;
-  Buffer<kMostKept * sizeof(W)> distances_;
-  Buffer<kMostKept * sizeof(std::int64_t)> indices_;
+  const Pairs& pairs_;
+  const SearchPlan& plan_;
+  std::byte* scratch_;
 };
+
+/// Points without coordinates are all 0 apart.
+template <class W>
+void answer_in_row_order(const Context& ctx, const Nearest& launch, std::int64_t k) {
+  const Pairs& pairs = launch.pairs;
+  in_parallel(ctx, element_count(pairs.batch) * pairs.n, launch.k,
+              [&](WorkQueue& queue, Workspace& /*workspace*/) {
+                while (const WorkQueue::Range range = queue.claim()) {
+                  for (std::int64_t item = range.begin; item < range.end; ++item) {
+                    const Odometer batch(pairs.batch, item / pairs.n);
+                    const bool is_real =
+                        item % pairs.n < cloud_at(pairs.a, pairs.n, launch.a_lengths, batch).size;
+                    const std::int64_t rows =
+                        is_real ? cloud_at(pairs.b, pairs.m, launch.b_lengths, batch).size : 0;
+                    const Answers<W> answers(launch, batch);
+                    typename Answers<W>::Row row(answers, item % pairs.n);
+                    for (std::int64_t j = 0; j < std::min(k, rows); ++j) row.add(0, j);
+                    row.close();
+                  }
+                }
+              });
+}
+
+template <class W>
+void search(const Context& ctx, const Nearest& launch, std::byte* scratch) {
+  const SearchPlan plan(launch);
+  if (launch.pairs.d == 0) return answer_in_row_order<W>(ctx, launch, plan.k);
+  if (plan.method == SearchPlan::Method::Tree)
+    return TreeSearch<W>(ctx, launch, plan, scratch).run();
+  ScanSearch<W>(ctx, launch, plan, scratch).run();
+}
 
 }  // namespace
 
-void nearest(const Context& ctx, const Nearest& launch) {
-  run_for<Search>(math::PNormsWithGrad(), launch.pairs, ctx, launch);
+void nearest(const Context& ctx, const Nearest& launch, std::byte* scratch) {
+  (launch.pairs.dtype == DType::Float64 ? search<double> : search<float>)(ctx, launch, scratch);
 }
 
 }  // namespace pullback::cpu::PULLBACK_TARGET

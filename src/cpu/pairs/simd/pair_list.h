@@ -1,110 +1,72 @@
 #pragma once
 
-#include "cpu/runtime/interrupt.h"
-#include "cpu/simd/storage.h"
+#include "cpu/pairs/simd/block_sums.h"
 
 HWY_BEFORE_NAMESPACE();
-#include "math/pair_grad.h"
-
 namespace pullback::cpu::PULLBACK_TARGET {
 
-/// Up to a block of pairs of points from anywhere, one in each lane. Slower than a tile, but it
-/// serves the few distances that must be rescaled, and the few that `nearest` picked.
+/// Up to a block of pairs from anywhere, one in each lane, as a source for BlockSums: the origin
+/// against a panel of their differences. Slower than a tile, but it serves the few pairs that
+/// passed a screen, or that `nearest` picked.
 template <class W>
 class PairList {
  public:
-  using V = Block<W>;
+  static constexpr std::int64_t kLanes = Block<W>::kLanes;
+  using Sums = BlockSums<W, 1>;
 
-  /// The coordinates of the first points are `a_step` bytes apart, and of the second `b_step`.
-  PairList(DType dtype, std::int64_t d, std::int64_t a_step, std::int64_t b_step, Poller& poller)
-      : dtype_(dtype), d_(d), a_step_(a_step), b_step_(b_step), poller_(poller) {}
+  explicit PairList(const Pairs& pairs)
+      : a_{.column_stride = pairs.a.strides.back() * pairs.a.element_bytes(),
+           .dtype = pairs.a.dtype},
+        b_{.column_stride = pairs.b.strides.back() * pairs.b.element_bytes(),
+           .dtype = pairs.b.dtype} {}
 
   std::int64_t size() const { return size_; }
-  void clear() { size_ = 0; }
-  void add(const std::byte* a, const std::byte* b) {
-    a_[size_] = a;
-    b_[size_++] = b;
+  bool is_full() const { return size_ == kLanes; }
+  void clear() {
+    size_ = 0;
+    panel_start_ = -1;
+  }
+  void add(const std::byte* a, const std::byte* b) { pairs_[size_++] = {a, b}; }
+
+  void measure(Sums& sums, W* distances) {
+    int row = 0;
+    sums.sum(*this);
+    sums.finish(*this, {&row, 1}, distances, 0);
   }
 
-  /// 0 in the lanes that have no pair.
-  HWY_NOINLINE V difference(std::int64_t coordinate) const {
-    poller_.count(V::kLanes);
-    if constexpr (std::is_same_v<W, float>) {
-      if (dtype_ == DType::Float16) return difference_as<Float16>(coordinate);
-      if (dtype_ == DType::BFloat16) return difference_as<BFloat16>(coordinate);
+  std::span<const W* const> points(std::int64_t /*start*/, std::int64_t /*depth*/) const {
+    static constexpr std::array<W, kDepth> kOrigin{};
+    static constexpr const W* kPoint = kOrigin.data();
+    return {&kPoint, 1};
+  }
+
+  HWY_NOINLINE const W* panel(std::int64_t start, std::int64_t depth) {
+    W* panel = panel_.template as<W>();
+    if (std::exchange(panel_start_, start) == start) return panel;
+    const std::int64_t pitch = round_up(depth, Vector<W>::kLanes);
+    for (std::int64_t lane = 0; lane < size_; ++lane) {
+      const auto [a, b] = pairs_[lane];
+      subtract(coordinates(a_, a, start, depth, a_row_.template as<W>()),
+               coordinates(b_, b, start, depth, b_row_.template as<W>()), depth,
+               differences_.template as<W>() + lane * pitch);
     }
-    return difference_as<W>(coordinate);
-  }
-
-  template <class Norm>
-  V norms(const math::Constants<W>& c) const {
-    const V plain = math::root_or_nan<Norm>(c, total<Norm>(c));
-    if (!Norm::kSumsPowers || !any(is_nan(plain) & V::first(size_))) return plain;
-    return select(is_nan(plain), rescaled_norms(c), plain);
-  }
-
-  V units(const math::Constants<W>& c) const {
-    return math::Extreme::root(c, total<math::Extreme>(c));
-  }
-
-  HWY_NOINLINE V rescaled_totals(const math::Constants<W>& c, V unit) const {
-    auto sum = math::Total<math::Sum, V>::zero();
-    for (std::int64_t i = 0; i < d_; ++i) sum.add(math::Rescaled::term(c, difference(i), unit));
-    return sum.value();
-  }
-
-  HWY_NOINLINE V rescaled_norms(const math::Constants<W>& c) const {
-    const V unit = units(c);
-    return math::Rescaled::norm(c, rescaled_totals(c, unit), unit);
-  }
-
-  V ties(V norm) const {
-    auto count = math::Total<math::Sum, V>::zero();
-    for (std::int64_t i = 0; i < d_; ++i) count.add(math::Extreme::tie(difference(i), norm));
-    return count.value();
+    const MatrixView rows{differences_.data(), pitch * std::int64_t{sizeof(W)}, sizeof(W),
+                          dtype_of<W>()};
+    pack_panel({rows, size_}, pitch, 0, round_up(depth, 16 / sizeof(W)), panel);
+    return panel;
   }
 
  private:
-  template <class T>
-  PULLBACK_SIMD V difference_as(std::int64_t coordinate) const {
-    std::array<T, V::kLanes> a{};
-    std::array<T, V::kLanes> b{};
-    for (std::int64_t lane = 0; lane < size_; ++lane) {
-      std::memcpy(&a[lane], a_[lane] + coordinate * a_step_, sizeof(T));
-      std::memcpy(&b[lane], b_[lane] + coordinate * b_step_, sizeof(T));
-    }
-    return to_memory_order<T>(load(a.data()) - load(b.data()));
-  }
-
-  template <class Norm>
-  PULLBACK_SIMD V total(const math::Constants<W>& c) const {
-    using ReduceOp = typename Norm::ReduceOp;
-    auto total = math::Total<ReduceOp, V>::zero();
-    for (std::int64_t i = 0; i < d_; ++i) {
-      total.add(Norm::accumulate(c, ReduceOp::template identity<V>(), difference(i)));
-    }
-    return total.value();
-  }
-
-  DType dtype_;
-  std::int64_t d_;
-  std::int64_t a_step_;
-  std::int64_t b_step_;
-  Poller& poller_;
+  MatrixView a_;
+  MatrixView b_;
   std::int64_t size_ = 0;
-  std::array<const std::byte*, V::kLanes> a_;
-  std::array<const std::byte*, V::kLanes> b_;
+  std::int64_t panel_start_ = -1;
+  std::array<std::pair<const std::byte*, const std::byte*>, kLanes> pairs_;
+  Buffer<kDepth * sizeof(W)> a_row_;
+  Buffer<kDepth * sizeof(W)> b_row_;
+  Buffer<kDepth * kLanes * sizeof(W)> differences_;
+  Buffer<(kDepth + 3) * kLanes * sizeof(W)> panel_;
 };
-
-/// Calls `Job<Norm, W>::run(arguments...)` for the norm and the wide type of these pairs.
-template <template <class, class> class Job, class... Norm, class... Arguments>
-void run_for(math::List<Norm...> /*norms*/, const Pairs& pairs, const Arguments&... arguments) {
-  const bool is_double = pairs.dtype == DType::Float64;
-  ((pairs.norm != math::PNorms::index_of<Norm>() ? void()
-    : is_double                                  ? Job<Norm, double>::run(arguments...)
-                                                 : Job<Norm, float>::run(arguments...)),
-   ...);
-}
 
 }  // namespace pullback::cpu::PULLBACK_TARGET
 HWY_AFTER_NAMESPACE();
