@@ -32,7 +32,7 @@ bool suits_tree(const Pairs& pairs, std::int64_t k) {
 /// The screen rules out little until the shortlists have seen many times k rows.
 bool suits_screen(const Pairs& pairs, std::int64_t k) {
   return pairs.norm == math::PNorms::index_of<math::Euclidean>() && pairs.d >= 32 &&
-         pairs.d <= 4096 && pairs.n >= 10 && pairs.m >= 256 + 64 * k;
+         pairs.d <= 4096 && pairs.n >= 12 && pairs.m >= 256 + 64 * k;
 }
 
 }  // namespace
@@ -75,13 +75,13 @@ void SearchPlan::plan_scan(const Nearest& launch) {
   };
   split(wanted, 2048 + 1024 * k);
   if (groups * parts < wanted) {
-    const std::int64_t fewest = screens ? 32 : 10;
+    const std::int64_t fewest = screens ? 32 : 12;
     groups =
         std::max(groups, std::min(round_up(groups, divide_up(needed, parts)), pairs.n / fewest));
     split(needed, 256 + 2 * k);
   }
   parts = std::max(parts, divide_up(pairs.m, Neighbour<float>::kMostRows / 2));
-  queries = std::min(most, round_up(divide_up(pairs.n, groups), screens ? 16 : 5));
+  queries = std::min(most, round_up(divide_up(pairs.n, groups), screens ? 16 : 6));
   queries = std::min(queries, pairs.n);
 
   const std::int64_t tasks = matrices * divide_up(pairs.n, queries) * parts;

@@ -33,6 +33,14 @@ class BlockSums {
     });
   }
 
+  template <class Source>
+  void sum_rows(Source& source, std::span<const int> rows) {
+    reduce_rows(source, rows, metric_.takes_largest, totals(),
+                [&](int /*row*/, const W* point, const Panel<W>& panel, W* block) {
+                  metric_.sum(c_, {&point, 1}, panel, block);
+                });
+  }
+
   /// Turns the totals of these rows into distances, `pitch` apart. It reorders `rows`.
   template <class Source>
   void finish(Source& source, std::span<int> rows, W* distances, std::int64_t pitch) {
@@ -76,7 +84,7 @@ class BlockSums {
       const std::int64_t depth = std::min(kDepth, d_ - start);
       const Points points = source.points(start, depth);
       poller_.count(std::ssize(points) * V::kLanes * depth);
-      visit(points, Panel<W>{source.panel(start, depth), depth}, start);
+      visit(points, source.panel(start, depth), start);
     }
   }
 

@@ -107,7 +107,7 @@ class BoxTree {
     const Word* first_rows = node + 2 * d_ * kLanes;
     std::array<Word, kLanes> ranks;
     Ranks<W> left = ranks_of<W>(distances_to_boxes(query, reinterpret_cast<const W*>(node)),
-                             levels_[level].count - first);
+                                levels_[level].count - first);
     left.store(ranks.data());
     for (;; left = Ranks<W>::load(ranks.data())) {
       const Word least = least_of(left);

@@ -18,8 +18,8 @@ class DistanceTiles {
   static void run(const Context& ctx, const Distances& launch) {
     const Pairs& pairs = launch.pairs;
     // Long points share each packing of b among many rows. Short ones keep their results in L1.
-    const std::int64_t most = pairs.d < kRun ? Tile::kRows / 3 : Tile::kRows;
-    const std::int64_t rows = round_up(divide_up(pairs.n, divide_up(pairs.n, most)), 5);
+    const std::int64_t most = pairs.d < kRun ? Tile::kRows * 3 / 10 : Tile::kRows;
+    const std::int64_t rows = round_up(divide_up(pairs.n, divide_up(pairs.n, most)), kHeldPoints);
     const Shape tasks{element_count(pairs.batch), divide_up(pairs.n, rows),
                       divide_up(pairs.m, kColumns)};
     const std::int64_t work = std::min(pairs.n, rows) * std::min(pairs.m, kColumns) * pairs.d;
@@ -52,20 +52,27 @@ class DistanceTiles {
     const std::int64_t columns = std::min(kColumns, b.size);
     const std::span<int> every_row(row_numbers_.data(), rows);
     std::iota(every_row.begin(), every_row.end(), 0);
+    const MatrixView out = matrix_at(launch_.out, batch).from(i, j);
+    // Long points leave time to fetch the lines of their results, which then need no buffer.
+    const bool writes_out =
+        pairs.d >= kRun && lies_ready<W>(out) && columns == kColumns && !launch_.ties_with;
     for (std::int64_t column = 0; column < columns; column += Tile::kLanes) {
-      const std::int64_t next = column + Tile::kLanes;
-      tile_.set_block(b.from(column), next < b.size ? b.row(next) : nullptr);
-      W* results = results_.template as<W>() + column;
+      const MatrixView part = out.from(0, column);
+      tile_.set_block(b.from(column), b.from(column + Tile::kLanes),
+                      {part, writes_out ? rows : 0, Tile::kLanes});
+      W* results =
+          writes_out ? reinterpret_cast<W*>(part.data) : results_.template as<W>() + column;
       if (launch_.ties_with) {
         const MatrixView norms = matrix_at(launch_.ties_with, batch).from(i, j + column);
         fill_ties(every_row, norms, std::min(Tile::kLanes, columns - column), results);
       } else {
         sums_.sum(tile_);
-        sums_.finish(tile_, every_row, results, kColumns);
+        sums_.finish(tile_, every_row, results,
+                     writes_out ? out.row_stride / std::int64_t{sizeof(W)} : kColumns);
       }
     }
-    store_tile(kTarget, {results_.data(), dtype_of<W>(), kColumns}, rows, columns,
-               matrix_at(launch_.out, batch).from(i, j));
+    if (!writes_out)
+      store_tile(kTarget, {results_.data(), dtype_of<W>(), kColumns}, rows, columns, out);
   }
 
   /// Each count replaces the distance that it was compared with.

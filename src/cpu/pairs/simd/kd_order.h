@@ -62,19 +62,27 @@ class KdOrder {
   }
 
   /// Moves a cell's points to its two halves.
-  void split(const Cell& cell) const {
+  void split(const Cell cell) const {
     const Word* keys = column(cell.copy, widest_axis(cell));
     const std::int64_t middle = cell.middle();
     auto [median, ties] = select_median(cell, keys);
     std::int64_t lower = cell.begin;
     std::int64_t upper = middle;
-    for (std::int64_t i = cell.begin; i < cell.end; i += kStep) {
+    const KdOrder local = *this;  // The stores cannot touch these.
+    const std::int64_t end = cell.end;
+    for (std::int64_t i = cell.begin; i < end; i += kStep) {
       const auto key = hn::LoadU(kTag, keys + i);
-      const auto real = hn::FirstN(kTag, std::min(cell.end - i, kStep));
-      auto below = hn::Lt(key, hn::Set(kTag, median));
-      if (ties > 0) below = hn::Or(below, first_of(hn::Eq(key, hn::Set(kTag, median)), ties));
-      append(cell.copy, i, hn::And(below, real), lower, middle);
-      append(cell.copy, i, hn::AndNot(below, real), upper, cell.end);
+      const std::uint64_t real = first_lanes(end - i);
+      std::uint64_t below = bits_of(hn::Lt(key, hn::Set(kTag, median)));
+      if (HWY_UNLIKELY(ties > 0)) {
+        for (auto equal = bits_of(hn::Eq(key, hn::Set(kTag, median))); equal != 0 && ties > 0;
+             --ties) {
+          below |= equal & -equal;
+          equal &= equal - 1;
+        }
+      }
+      local.append(cell.copy, i, real & below, lower, middle);
+      local.append(cell.copy, i, real & ~below, upper, end);
     }
   }
 
@@ -164,9 +172,14 @@ class KdOrder {
       std::int64_t above = 0;
       for (std::int64_t i = 0; i < count; i += kStep) {
         const auto key = hn::LoadU(kTag, from + i);
-        const auto real = hn::FirstN(kTag, std::min(count - i, kStep));
-        below += keep(key, hn::And(real, hn::Lt(key, hn::Set(kTag, pivot))), less + below);
-        above += keep(key, hn::And(real, hn::Gt(key, hn::Set(kTag, pivot))), greater + above);
+        const std::uint64_t lower =
+            first_lanes(count - i) & bits_of(hn::Lt(key, hn::Set(kTag, pivot)));
+        const std::uint64_t upper =
+            first_lanes(count - i) & bits_of(hn::Gt(key, hn::Set(kTag, pivot)));
+        keep(key, lower, less + below);
+        keep(key, upper, greater + above);
+        below += std::popcount(lower);
+        above += std::popcount(upper);
       }
       if (place >= below && place < count - above) return {pivot, place - below};
       const bool is_less = place < below;
@@ -176,38 +189,53 @@ class KdOrder {
     }
   }
 
-  /// It writes a whole vector.
-  static PULLBACK_SIMD std::int64_t keep(typename V::Vector words, Mask mask, Word* to) {
-    hn::StoreU(hn::Compress(words, mask), kTag, to);
-    return static_cast<std::int64_t>(hn::CountTrue(kTag, mask));
+  /// For each mask, the lanes that it keeps. Highway 1.0 copies its own table in every call.
+  static constexpr auto kKeptLanes = [] {
+    std::array<std::array<Word, kStep>, kStep <= 8 ? 1 << kStep : 0> table{};
+    for (std::size_t mask = 0; mask < table.size(); ++mask) {
+      for (int lane = 0, kept = 0; lane < kStep; ++lane) {
+        if ((mask >> lane & 1) != 0) table[mask][kept++] = lane;
+      }
+    }
+    return table;
+  }();
+
+  static PULLBACK_SIMD std::uint64_t bits_of(Mask mask) {
+    return lane_bits(typename Vector<Word>::Mask{{mask}});
   }
 
-  /// At most `budget` lanes of a mask, which it lowers by as many.
-  static PULLBACK_SIMD Mask first_of(Mask mask, std::int64_t& budget) {
-    for (std::int64_t lanes = kStep; std::int64_t(hn::CountTrue(kTag, mask)) > budget;) {
-      mask = hn::And(mask, hn::FirstN(kTag, --lanes));
+  /// Packs some lanes to the front, and writes a whole vector.
+  static PULLBACK_SIMD void keep(typename V::Vector words, std::uint64_t lanes, Word* to) {
+    if constexpr (kKeptLanes.empty()) {
+      hn::StoreU(hn::CompressBits(words, reinterpret_cast<const std::uint8_t*>(&lanes)), kTag, to);
+    } else {
+      hn::StoreU(hn::TableLookupLanes(words, hn::SetTableIndices(kTag, kKeptLanes[lanes].data())),
+                 kTag, to);
     }
-    budget -= static_cast<std::int64_t>(hn::CountTrue(kTag, mask));
-    return mask;
+  }
+
+  /// The lanes of a vector that are among the first `count`.
+  static std::uint64_t first_lanes(std::int64_t count) {
+    return (1U << std::min(count, kStep)) - 1;
   }
 
   /// Copies some of the points from i on to `at` in the other copy, and writes nothing from `end`
   /// on.
-  PULLBACK_SIMD void append(int copy, std::int64_t i, Mask mask, std::int64_t& at,
+  PULLBACK_SIMD void append(int copy, std::int64_t i, std::uint64_t lanes, std::int64_t& at,
                             std::int64_t end) const {
     const Word* from = column(copy, 0) + i;
     Word* to = column(1 - copy, 0) + at;
     const std::int64_t last = d_ * pitch_;
-    if (HWY_LIKELY(at + kStep <= end)) {
+    const bool fits = at + kStep <= end;
+    at += std::popcount(lanes);
+    if (HWY_LIKELY(fits)) {
       for (std::int64_t c = 0; c <= last; c += pitch_)
-        keep(hn::LoadU(kTag, from + c), mask, to + c);
-    } else {
-      for (auto lanes = lane_bits(typename Vector<Word>::Mask{{mask}}); lanes != 0;
-           lanes &= lanes - 1, ++to) {
-        for (std::int64_t c = 0; c <= last; c += pitch_) to[c] = from[c + std::countr_zero(lanes)];
-      }
+        keep(hn::LoadU(kTag, from + c), lanes, to + c);
+      return;
     }
-    at += static_cast<std::int64_t>(hn::CountTrue(kTag, mask));
+    for (; lanes != 0; lanes &= lanes - 1, ++to) {
+      for (std::int64_t c = 0; c <= last; c += pitch_) to[c] = from[c + std::countr_zero(lanes)];
+    }
   }
 
   Word* memory_;

@@ -4,60 +4,46 @@ HWY_BEFORE_NAMESPACE();
 namespace pullback::cpu::PULLBACK_TARGET {
 namespace {
 
-/// A half-panel against five points, with ten totals in registers: for the norms whose terms are so
-/// cheap that loads would hold them back.
-template <class Norm, class W>
-class HeldSums {
- public:
-  static constexpr std::int64_t kPoints = 5;
+template <class Visit>
+PULLBACK_SIMD inline void for_each_held(const Visit& visit) {
+  [&]<int... kRow>(std::integer_sequence<int, kRow...>) PULLBACK_SIMD {
+    (visit(std::integral_constant<int, kRow>()), ...);
+  }
+  (std::make_integer_sequence<int, kHeldPoints>());
+}
 
-  static void run(const math::Constants<W>& c, const W* const* points, const Panel<W>& panel,
-                  W* totals, const W* const* next) {
-    for (std::int64_t half = 0; half < kLanes; half += kLanes / 2) {
-      for (std::int64_t start = 0; start < panel.depth; start += kRun) {
-        if (half == 0) {
-          HWY_UNROLL(5)
-          for (int row = 0; row < kPoints; ++row) __builtin_prefetch(next[row] + start);
-        }
-        Held run = Norm::ReduceOp::template identity<Held>();
-        const auto step = [&](std::int64_t i) PULLBACK_SIMD {
-          const Half others = Half::load(panel.rows + i * kLanes + half);
-          for_each_point([&](auto row) PULLBACK_SIMD {
-            set(run, row, Norm::accumulate(c, get(run, row), points[row][i] - others));
-          });
-        };
-        const std::int64_t end = std::min(start + kRun, panel.depth);
-        HWY_UNROLL(1)
-        for (std::int64_t i = start; i < end; ++i) step(i);
-        for_each_point([&](auto row) PULLBACK_SIMD {
-          W* total = totals + row * kLanes + half;
-          (start == 0 ? get(run, row) : Norm::ReduceOp::combine(Half::load(total), get(run, row)))
-              .store(total);
+/// reduce_panel for several points, half a block at a time so that their runs fit in 16 registers.
+/// It is for the norms whose terms are so cheap that loads would hold them back. Meanwhile it
+/// prefetches the `next` points.
+template <class Norm, class W>
+HWY_NOINLINE void sum_held(const math::Constants<W>& c, const W* const* points,
+                           const W* const* next, const Panel<W>& panel, W* totals) {
+  using Half = Bundle<hn::ScalableTag<W>, 0, 1>;
+  using ReduceOp = typename Norm::ReduceOp;
+  constexpr std::int64_t kLanes = Block<W>::kLanes;
+  for (std::int64_t half = 0; half < kLanes; half += Half::kLanes) {
+    const W* others = panel.rows + half;
+    for (std::int64_t start = 0; start < panel.depth; start += kRun) {
+      math::Values<Half, kHeldPoints> runs;
+      for_each_held([&](auto row) PULLBACK_SIMD {
+        if (half == 0) __builtin_prefetch(next[row] + start);
+        runs.at[row] = ReduceOp::template identity<Half>();
+      });
+      const std::int64_t end = std::min(start + kRun, panel.depth);
+      for (std::int64_t i = start; i < end; ++i, others += kLanes) {
+        const Half other = Half::load(others);
+        for_each_held([&](auto row) PULLBACK_SIMD {
+          runs.at[row] = Norm::accumulate(c, runs.at[row], points[row][i] - other);
         });
       }
+      for_each_held([&](auto row) PULLBACK_SIMD {
+        W* total = totals + row * kLanes + half;
+        (start == 0 ? runs.at[row] : ReduceOp::combine(Half::load(total), runs.at[row]))
+            .store(total);
+      });
     }
   }
-
- private:
-  static constexpr std::int64_t kLanes = Block<W>::kLanes;
-  using Half = Bundle<hn::ScalableTag<W>, 0, 1>;
-  using Held = Bundle<hn::ScalableTag<W>, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9>;
-
-  static PULLBACK_SIMD Half get(const Held& held, int row) {
-    return Half(held.v[2 * row], held.v[2 * row + 1]);
-  }
-  static PULLBACK_SIMD void set(Held& held, int row, Half half) {
-    held.v[2 * row] = half.v[0];
-    held.v[2 * row + 1] = half.v[1];
-  }
-  template <class Visit>
-  static PULLBACK_SIMD void for_each_point(const Visit& visit) {
-    [&]<int... kRow>(std::integer_sequence<int, kRow...>) PULLBACK_SIMD {
-      (visit(std::integral_constant<int, kRow>()), ...);
-    }
-    (std::make_integer_sequence<int, kPoints>());
-  }
-};
+}
 
 template <class Norm, class W>
 class MetricOf {
@@ -89,10 +75,10 @@ class MetricOf {
     const std::int64_t count = std::ssize(points);
     std::int64_t row = 0;
     if constexpr (kIsCheap) {
-      using Held = HeldSums<Norm, W>;
-      for (; panel.depth >= 8 && row + Held::kPoints <= count; row += Held::kPoints) {
-        const std::int64_t next = std::min(row + Held::kPoints, count - Held::kPoints);
-        Held::run(c, &points[row], panel, totals + row * V::kLanes, &points[next]);
+      for (; panel.depth >= 8 && row + kHeldPoints <= count; row += kHeldPoints) {
+        const std::int64_t next = std::min(row + kHeldPoints, count - kHeldPoints);
+        for (Lookahead& each : panel.ahead) each.step();
+        sum_held<Norm>(c, &points[row], &points[next], panel, totals + row * V::kLanes);
       }
     }
     const Panel<W> local = panel;
@@ -105,9 +91,6 @@ class MetricOf {
   using Format = math::Format<V>;
   static constexpr bool kIsEuclidean = std::is_same_v<Norm, math::Euclidean>;
   static constexpr bool kIsCheap = kIsEuclidean || !Norm::kSumsPowers;
-
-  /// Any sum of squares is safe with its differences times this, or over it.
-  static constexpr W kLift = sizeof(W) == 4 ? 0x1p96 : 0x1p768;
 
   static PULLBACK_SIMD V plain_total(C c, const W* point, const Panel<W>& panel) {
     return reduce_panel<typename Norm::ReduceOp>(
@@ -138,8 +121,8 @@ class MetricOf {
 
   /// 1 in the safe lanes, which then sum to their plain totals again.
   static PULLBACK_SIMD V scale_of_squares(C c, V total) {
-    return select(total < c.smallest_safe_total, kLift,
-                  select(total == Format::kInfinity, 1 / kLift, V(1)));
+    return select(total < c.smallest_safe_total, kLift<W>,
+                  select(total == Format::kInfinity, 1 / kLift<W>, V(1)));
   }
 
   /// A difference is multiplied by this twice, since the unit's reciprocal may be out of range.
@@ -165,7 +148,7 @@ class MetricOf {
     if constexpr (kIsEuclidean) {
       const auto low = total < c.smallest_safe_total;
       const auto high = total == Format::kInfinity;
-      const V back = select(low, 1 / kLift, select(high, kLift, V(1)));
+      const V back = select(low, 1 / kLift<W>, select(high, kLift<W>, V(1)));
       V distance = Norm::root(c, V::load(scaled)) * back;
       if (c.squared) distance = distance * back;
       // Rounding must not carry a distance past those of the safe totals.

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "cpu/pairs/lookahead.h"
 #include "cpu/simd/storage.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -17,12 +18,19 @@ namespace pullback::cpu::PULLBACK_TARGET {
 inline constexpr std::int64_t kRun = 16;
 inline constexpr std::int64_t kDepth = 128;
 
+/// Any sum of squares is safe with its differences times this, or over it.
+template <class W>
+inline constexpr W kLift = sizeof(W) == 4 ? 0x1p96 : 0x1p768;
+
 template <class W>
 struct Panel {
   const W* rows;
   std::int64_t depth;  ///< At most kDepth.
   std::int64_t pitch = Block<W>::kLanes;
+  std::span<Lookahead> ahead{};  ///< Metric::sum may step these, once for each kHeldPoints points.
 };
+
+inline constexpr std::int64_t kHeldPoints = 6;
 
 /// `accumulate(total, difference)` takes in one coordinate.
 template <class ReduceOp, class W, class Accumulate>

@@ -243,8 +243,8 @@ class PickedGrads {
     poller_.count(rows * pitch);
     W* highs = highs_.template as<W>();
     W* lows = lows_.template as<W>();
-    std::fill_n(highs, rows * pitch, 0);
-    std::fill_n(lows, rows * pitch, 0);
+    std::memset(highs, 0, rows * pitch * sizeof(W));
+    std::memset(lows, 0, rows * pitch * sizeof(W));
 
     // In batches, so that the loads of many picks overlap.
     while (!picks.empty()) {
@@ -252,6 +252,7 @@ class PickedGrads {
       picks = picks.subspan(batch.size());
       poller_.count(kTileElements);
       W* terms = terms_.template as<W>();
+      for (const Pick& pick : batch) __builtin_prefetch(pick.other + start * others_.column_stride);
       for (const Pick& pick : batch) {
         subtract(
             coordinates(own_, own_.from(pick.row, 0).data, start, width, own_row_.template as<W>()),

@@ -40,9 +40,9 @@ class PairList {
     return {&kPoint, 1};
   }
 
-  HWY_NOINLINE const W* panel(std::int64_t start, std::int64_t depth) {
+  HWY_NOINLINE Panel<W> panel(std::int64_t start, std::int64_t depth) {
     W* panel = panel_.template as<W>();
-    if (std::exchange(panel_start_, start) == start) return panel;
+    if (std::exchange(panel_start_, start) == start) return {panel, depth};
     const std::int64_t pitch = round_up(depth, Vector<W>::kLanes);
     for (std::int64_t lane = 0; lane < size_; ++lane) {
       const auto [a, b] = pairs_[lane];
@@ -53,7 +53,7 @@ class PairList {
     const MatrixView rows{differences_.data(), pitch * std::int64_t{sizeof(W)}, sizeof(W),
                           dtype_of<W>()};
     pack_panel({rows, size_}, pitch, 0, round_up(depth, 16 / sizeof(W)), panel);
-    return panel;
+    return {panel, depth};
   }
 
  private:

@@ -25,11 +25,13 @@ class PairTile {
     points_start_ = kNothing;
   }
 
-  /// The first block of `b`. The one after it will start at `next`, if that is known.
-  void set_block(const Cloud& b, const std::byte* next) {
+  /// The first block of `b`. Meanwhile the first of `next` is prefetched, and the `results`.
+  void set_block(const Cloud& b, const Cloud& next, const Lookahead& results = {}) {
     b_ = b;
-    next_ = next;
     panel_start_ = kNothing;
+    ahead_ = {Lookahead(next.points, std::clamp<std::int64_t>(next.size, 0, kLanes), d_), results};
+    if (!has_time_to_spare()) return;
+    for (Lookahead& each : ahead_) each.spread_over(rows_ / kHeldPoints * divide_up(d_, kDepth));
   }
 
   std::span<const W* const> points(std::int64_t start, std::int64_t depth) {
@@ -43,21 +45,25 @@ class PairTile {
     return {points_.data(), static_cast<std::size_t>(rows_)};
   }
 
-  const W* panel(std::int64_t start, std::int64_t depth) {
+  Panel<W> panel(std::int64_t start, std::int64_t depth) {
+    W* panel = panel_.template as<W>();
     if (std::exchange(panel_start_, start) != start) {
-      const std::byte* next = start + depth < d_ ? b_.points.from(0, start + depth).data : next_;
-      pack_panel(b_, d_, start, depth, panel_.template as<W>(), next);
+      pack_panel(b_, d_, start, depth, panel, has_time_to_spare() ? nullptr : ahead_.data());
     }
-    return panel_.template as<W>();
+    return {panel, depth, kLanes, std::span(ahead_).first(has_time_to_spare() ? 2 : 0)};
   }
 
  private:
   static constexpr std::int64_t kNothing = -1;
 
+  /// Whether summing a panel takes so much longer than packing it that it should do the
+  /// prefetching.
+  bool has_time_to_spare() const { return rows_ >= 2 * kHeldPoints && d_ >= kRun; }
+
   std::int64_t d_;
   MatrixView a_;
   Cloud b_;
-  const std::byte* next_ = nullptr;
+  std::array<Lookahead, 2> ahead_;
   std::int64_t rows_ = 0;
   std::int64_t points_start_ = kNothing;
   std::int64_t panel_start_ = kNothing;

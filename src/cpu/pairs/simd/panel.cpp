@@ -13,18 +13,14 @@ class Transposer {
 
   /// Reads kSide coordinates of each point if there are fewer.
   static void run(const std::byte* points, std::int64_t stride, std::int64_t count,
-                  std::int64_t depth, W* panel, const std::byte* next) {
+                  std::int64_t depth, W* panel, Lookahead* ahead) {
     constexpr std::int64_t kPerLine = 64 / sizeof(T);
     for (std::int64_t lane = 0; lane < V::kLanes; lane += V::kPerVector) {
       std::array<std::int64_t, V::kPerVector> rows;
       for (std::int64_t i = 0; i < V::kPerVector; ++i)
         rows[i] = std::min(lane + i, count - 1) * stride;
       for (std::int64_t line = 0; line < depth; line += kPerLine) {
-        if (next != nullptr) {
-          HWY_UNROLL(16)
-          for (const std::int64_t row : rows)
-            __builtin_prefetch(next + row + line * sizeof(T), 0, 2);
-        }
+        if (ahead != nullptr) ahead->advance(V::kPerVector);
         for (std::int64_t i = line; i < std::min(line + kPerLine, depth); i += kSide) {
           const std::int64_t at = std::max<std::int64_t>(std::min(i, depth - kSide), 0);
           squares(points + at * sizeof(T), rows.data(), panel + at * V::kLanes + lane);
@@ -87,7 +83,7 @@ class Transposer {
 
 template <class W>
 void pack_panel(const Cloud& cloud, std::int64_t d, std::int64_t start, std::int64_t depth,
-                W* panel, const std::byte* next) {
+                W* panel, Lookahead* ahead) {
   constexpr std::int64_t kLanes = Block<W>::kLanes;
   const MatrixView from = cloud.points.from(0, start);
   const auto size = static_cast<std::int64_t>(size_of(from.dtype));
@@ -97,7 +93,7 @@ void pack_panel(const Cloud& cloud, std::int64_t d, std::int64_t start, std::int
   const bool may_run_on = from.row_stride == d * size && cloud.size >= kLanes + 3;
   if (from.column_stride == size && (depth >= Transposer<W, W>::kSide || may_run_on)) {
     const auto transpose = [&](auto stored) {
-      Transposer<decltype(stored), W>::run(from.data, from.row_stride, count, depth, panel, next);
+      Transposer<decltype(stored), W>::run(from.data, from.row_stride, count, depth, panel, ahead);
     };
     if (from.dtype == dtype_of<W>()) return transpose(W());
     if constexpr (std::is_same_v<W, float>) {
@@ -116,9 +112,9 @@ void pack_panel(const Cloud& cloud, std::int64_t d, std::int64_t start, std::int
 }
 
 template void pack_panel(const Cloud&, std::int64_t, std::int64_t, std::int64_t, float*,
-                         const std::byte*);
+                         Lookahead*);
 template void pack_panel(const Cloud&, std::int64_t, std::int64_t, std::int64_t, double*,
-                         const std::byte*);
+                         Lookahead*);
 
 }  // namespace pullback::cpu::PULLBACK_TARGET
 HWY_AFTER_NAMESPACE();

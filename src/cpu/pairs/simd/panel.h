@@ -45,10 +45,10 @@ PULLBACK_SIMD inline void subtract(const W* a, const W* b, std::int64_t count, W
 /// Writes `depth` coordinates from `start` on of the cloud's first block of points as a panel,
 /// which needs three rows of slack. Lanes past the cloud's end repeat its last point.
 ///
-/// Meanwhile it prefetches as much from `next` on, if that is not null.
+/// Meanwhile it prefetches as much as it reads, if it is given a Lookahead.
 template <class W>
 void pack_panel(const Cloud& cloud, std::int64_t d, std::int64_t start, std::int64_t depth,
-                W* panel, const std::byte* next = nullptr);
+                W* panel, Lookahead* ahead = nullptr);
 
 }  // namespace pullback::cpu::PULLBACK_TARGET
 HWY_AFTER_NAMESPACE();

@@ -26,6 +26,15 @@ PULLBACK_SIMD inline Ranks<W> ranks_of(Block<W> distances, std::int64_t count) {
   return HWY_LIKELY(count >= R::kLanes) ? ranks : select(R::first(count), ranks, kNoRank<W>);
 }
 
+template <class W>
+PULLBACK_SIMD inline Ranks<W> without(typename Block<W>::Mask lanes, Ranks<W> ranks) {
+  using R = Ranks<W>;
+  return R::of([&](std::int64_t i) PULLBACK_SIMD {
+    return hn::IfThenElse(hn::RebindMask(R::kTag, lanes.m[i]), hn::Set(R::kTag, kNoRank<W>),
+                          ranks.v[i]);
+  });
+}
+
 template <class R>
 PULLBACK_SIMD inline typename R::Element least_of(R a) {
   return hn::GetLane(

@@ -49,7 +49,7 @@ class Scan {
       at += step;
       if (at >= strips) at -= strips;
       for (std::int64_t j = begin; j < end; j += V::kLanes) {
-        visit(j, b.row(j + V::kLanes < end ? j + V::kLanes : at * strip));
+        visit(j, b.from(j + V::kLanes < end ? j + V::kLanes : at * strip));
       }
     }
     if (list_.size() > 0) measure_list();
@@ -64,11 +64,13 @@ class Scan {
   using V = Block<W>;
   using Tile = PairTile<W>;
   static constexpr W kInfinity = std::numeric_limits<W>::infinity();
+  static constexpr W kRemote = sizeof(W) == 4 ? 0x1p65 : 0x1p513;
   static constexpr std::int64_t kMost = SearchPlan::kMostQueries;
 
   struct Query {
     Shortlist<W> best;
-    W tied_total;  ///< One that is known to give no less than the last distance, or NaN.
+    W tied_total;    ///< One that is known to give no less than the last distance, or NaN.
+    bool is_remote;  ///< The square of its last distance overflows, so it compares scaled totals.
     std::span<const Neighbour<W>> found;
   };
 
@@ -80,7 +82,7 @@ class Scan {
     };
     const bool looks = b_.size >= 256;
     int padding = -1;
-    count_ = 0;
+    count_ = remote_count_ = 0;
     for (int row = 0; row < a_.size; ++row) {
       std::int64_t equal = 1;
       for (; looks && equal < d_ && same(row, equal, row, 0); ++equal) poller_.count(1);
@@ -94,20 +96,21 @@ class Scan {
       Query& query = queries_[count_];
       query.best.start(kept_ + count_ * Shortlist<W>::capacity(plan_.k), plan_.k);
       query.tied_total = std::numeric_limits<W>::quiet_NaN();
+      query.is_remote = false;
       bounds_[count_] = kInfinity;
-      every_query_[count_] = query_of_[row] = count_;
+      numbers_[count_] = query_of_[row] = count_;
       rows_[count_++] = row;
     }
   }
 
-  void visit(std::int64_t j, const std::byte* next) {
+  void visit(std::int64_t j, const Cloud& next) {
     if (screens_ && --unscreened_ < 0) return screen_block(j, next);
-    measure_block(std::span(every_query_).first(count_), j, next);
+    measure_block(std::span(numbers_).first(count_), j, next);
   }
 
   /// A query that lets many rows through is measured with the whole block. If most do, the screen
   /// rests for longer and longer.
-  void screen_block(std::int64_t j, const std::byte* next) {
+  void screen_block(std::int64_t j, const Cloud& next) {
     poller_.count(count_ * V::kLanes * d_);
     screen_.test(b_.from(j), next, passed_.data());
     std::size_t crowded = 0;
@@ -124,7 +127,7 @@ class Scan {
         if (list_.is_full()) measure_list();
       }
     }
-    if (crowded > 0) measure_block(std::span(crowded_).first(crowded), j, nullptr);
+    if (crowded > 0) measure_block(std::span(crowded_).first(crowded), j, {});
     patience_ =
         2 * std::int64_t(crowded) > count_ ? std::min(patience_ + patience_ / 2 + 1, 64) : 0;
     unscreened_ = patience_;
@@ -143,8 +146,7 @@ class Scan {
     list_.clear();
   }
 
-  void measure_block(std::span<const int> queries, std::int64_t j, const std::byte* next) {
-    tile_.set_block(b_.from(j), next);
+  void measure_block(std::span<const int> queries, std::int64_t j, Cloud next) {
     const bool is_all = std::ssize(queries) == count_ && count_ <= Tile::kRows;
     while (!queries.empty()) {
       const auto some = queries.first(std::min<std::size_t>(queries.size(), Tile::kRows));
@@ -152,7 +154,8 @@ class Scan {
       if (!std::exchange(tile_holds_all_, is_all) || !is_all) {
         tile_.set_rows(a_.points, std::ssize(some), [&](std::int64_t i) { return rows_[some[i]]; });
       }
-      sums_.sum(tile_);
+      tile_.set_block(b_.from(j), std::exchange(next, {}));
+      remote_count_ == 0 ? sums_.sum(tile_) : sum_with_remote(some);
 
       std::size_t near = 0;
       for (int row = 0; row < std::ssize(some); ++row) {
@@ -161,6 +164,21 @@ class Scan {
       }
       if (near > 0) offer(some, std::span(near_).first(near), j);
     }
+  }
+
+  /// A remote query gets the totals that rescaling would give, without the plain ones first.
+  HWY_NOINLINE void sum_with_remote(std::span<const int> queries) {
+    std::array<W, V::kLanes> overflowed;
+    overflowed.fill(kInfinity);
+    const Metric<W>& metric = sums_.metric();
+    const math::Constants<W>& c = sums_.constants();
+    sums_.reduce_rows(tile_, std::span(numbers_).first(queries.size()), /*takes_largest=*/false,
+                      sums_.totals(),
+                      [&](int row, const W* point, const Panel<W>& panel, W* block) {
+                        queries_[queries[row]].is_remote
+                            ? metric.scaled_sum(c, point, panel, overflowed.data(), nullptr, block)
+                            : metric.sum(c, {&point, 1}, panel, block);
+                      });
   }
 
   /// Rows after the last of the best must be strictly nearer. That spares many equal points a root.
@@ -176,29 +194,28 @@ class Scan {
     std::size_t kept = 0;
     for (const int row : rows) {
       const V total = V::load(sums_.totals(row));
-      const auto out = too_far(queries[row], total, j);
+      out_[row] = too_far(queries[row], total, j);
       rows[kept] = row;
-      kept += all(out) ? 0 : 1;
-      select(out, 1, total).store(sums_.totals(row));  // Those need no rescaling.
-      out_[row] = out;
+      kept += all(out_[row]) ? 0 : 1;
+      total.store(&compared_[row * V::kLanes]);
     }
     rows = rows.first(kept);
+    if (remote_count_ > 0 && !rows.empty()) sums_.sum_rows(tile_, rows);
+    // The lanes that are out need no rescaling.
+    for (const int row : rows)
+      select(out_[row], 1, V::load(sums_.totals(row))).store(sums_.totals(row));
     sums_.finish(tile_, rows, distances_.data(), V::kLanes);
 
     for (const int row : rows) {
       Query& query = queries_[queries[row]];
-      const Ranks<W> all_ranks = ranks_of<W>(V::load(&distances_[row * V::kLanes]), b_.size - j);
-      const Ranks<W> ranks = Ranks<W>::of([&](std::int64_t k) PULLBACK_SIMD {
-        constexpr auto kTag = Ranks<W>::kTag;
-        return hn::IfThenElse(hn::RebindMask(kTag, out_[row].m[k]), hn::Set(kTag, kNoRank<W>),
-                              all_ranks.v[k]);
-      });
+      const Ranks<W> ranks =
+          without<W>(out_[row], ranks_of<W>(V::load(&distances_[row * V::kLanes]), b_.size - j));
       const auto before = query.best.last().rank();
       offer_block(query.best, ranks, [&](int lane) { return j + lane; });
       if (query.best.last().rank() != before) {
         tighten(queries[row]);
       } else if (const std::uint64_t tied = lane_bits(ranks == before); tied != 0) {
-        const W total = sums_.totals(row)[std::countr_zero(tied)];
+        const W total = compared_[row * V::kLanes + std::countr_zero(tied)];
         if (sums_.constants().smallest_safe_total <= total && total < kInfinity)
           query.tied_total = total;
       }
@@ -206,10 +223,16 @@ class Scan {
   }
 
   void tighten(int i) {
-    const Neighbour<W> last = queries_[i].best.last();
-    const W distance = last.rank() == 0 ? 0 : last.distance();
+    Query& query = queries_[i];
+    const bool is_nan = query.best.last().rank() == 0;
+    const W distance = is_nan ? 0 : query.best.last().distance();
     const math::Constants<W>& c = sums_.constants();
-    bounds_[i] = last.rank() == 0 ? -1 : sums_.metric().total_beyond(c, distance);
+    const bool is_remote =
+        c.p.value == 2 && !c.squared && kRemote < distance && distance < kInfinity;
+    remote_count_ += int{is_remote} - int{std::exchange(query.is_remote, is_remote)};
+    query.tied_total = std::numeric_limits<W>::quiet_NaN();
+    bounds_[i] =
+        is_nan ? -1 : sums_.metric().total_beyond(c, is_remote ? distance / kLift<W> : distance);
     if (!screens_) return;
     screen_.set_limit(i,
                       c.squared ? std::sqrt(distance + std::numeric_limits<W>::min()) : distance);
@@ -223,16 +246,18 @@ class Scan {
   Cloud b_;
 
   int count_ = 0;  ///< Of distinct queries.
+  int remote_count_ = 0;
   std::array<Query, kMost> queries_;
   std::array<W, kMost> bounds_;  ///< A plain total above this is too far. NaN passes any.
   std::array<int, kMost> rows_;
   std::array<int, kMost> query_of_;
-  std::array<int, kMost> every_query_;
+  std::array<int, kMost> numbers_;  ///< 0, 1, 2 and so on.
 
   Tile tile_;
   typename Tile::Sums sums_;
   bool tile_holds_all_ = false;
   std::array<int, Tile::kRows> near_;
+  std::array<W, Tile::kRows * V::kLanes> compared_;
   std::array<W, Tile::kRows * V::kLanes> distances_;
   std::array<typename V::Mask, Tile::kRows> out_;
 

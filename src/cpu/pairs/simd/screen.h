@@ -60,21 +60,22 @@ class Screen {
   }
 
   /// Sets bit j of `passed[i]` unless row j of b is proved beyond the limit of query i. Meanwhile
-  /// it prefetches the block at `next`.
-  void test(const Cloud& b, const std::byte* next, std::uint64_t* passed) {
+  /// it prefetches the first block of `next`.
+  void test(const Cloud& b, const Cloud& next, std::uint64_t* passed) {
     const std::int64_t count = std::min(kRows, b.size);
+    // A row takes about as long to round as a group of queries takes to multiply with it.
+    Lookahead ahead(next.points, std::min(kRows, next.size), d_);
+    ahead.spread_over((divide_up(queries_, kGroup) + 1) * divide_up(count, kHeld));
     for (std::int64_t j = 0; j < count; ++j) {
-      if (next != nullptr) {
-        for (std::int64_t at = 0; at < d_ * b.points.column_stride && b.points.column_stride <= 8;
-             at += 64) {
-          __builtin_prefetch(next + j * b.points.row_stride + at, 0, 2);
-        }
-      }
+      if (j % kHeld == 0) ahead.step();
       row_lengths_[j] = quantize(b.points, b.row(j), block_ + j * pitch_);
     }
     std::fill_n(passed, round_up(queries_, kGroup), 0);
     for (std::int64_t i = 0; i < queries_; i += kGroup) {
-      for (std::int64_t j = 0; j < count; j += kHeld) test_group(i, j, count, passed + i);
+      for (std::int64_t j = 0; j < count; j += kHeld) {
+        ahead.step();
+        test_group(i, j, count, passed + i);
+      }
     }
   }
 
