@@ -22,17 +22,17 @@ std::int64_t shortlist_bytes_of(const Pairs& pairs, std::int64_t k) {
 }
 
 /// A query visits a share of the leaves that doubles with each dimension, and building costs as
-/// much as scanning for a few hundred queries.
+/// much as scanning for a hundred queries.
 bool suits_tree(const Pairs& pairs, std::int64_t k) {
-  return pairs.d >= 1 && pairs.d <= SearchPlan::kMostTreeDimensions && pairs.n >= 256 &&
-         pairs.m >= std::max<std::int64_t>(128 << std::max<std::int64_t>(pairs.d, 3), 16 * k) &&
+  return pairs.d >= 1 && pairs.d <= SearchPlan::kMostTreeDimensions && pairs.n >= 128 &&
+         pairs.m >= std::max({std::int64_t{192}, std::int64_t{16} << pairs.d, 8 * k}) &&
          std::max(pairs.n, pairs.m) < Neighbour<float>::kMostRows - SearchPlan::kMostLanes;
 }
 
 /// The screen rules out little until the shortlists have seen many times k rows.
 bool suits_screen(const Pairs& pairs, std::int64_t k) {
   return pairs.norm == math::PNorms::index_of<math::Euclidean>() && pairs.d >= 32 &&
-         pairs.d <= 4096 && pairs.n >= 12 && pairs.m >= 256 + 64 * k;
+         pairs.d <= 4096 && pairs.n >= (pairs.d < 128 ? 16 : 10) && pairs.m >= 256 + 64 * k;
 }
 
 }  // namespace
@@ -94,8 +94,9 @@ void SearchPlan::plan_scan(const Nearest& launch) {
 TreeLayout::TreeLayout(std::int64_t rows, std::int64_t d, bool has_boxes)
     // A line and a quarter of slack also keeps the columns out of each other's cache sets.
     : pitch(round_up(rows, SearchPlan::kMostLanes) + SearchPlan::kMostLanes + 16) {
-  // A node has at least 8 children, and each of at most 11 levels ends in a whole block.
-  const std::int64_t boxes = round_up(rows / 7, 16) + 12 * SearchPlan::kMostLanes;
+  // A node has at least 8 children, and each level ends in a whole block.
+  const auto levels = static_cast<std::int64_t>(std::bit_width<std::uint64_t>(rows)) / 3;
+  const std::int64_t boxes = round_up(rows / 7, 16) + levels * SearchPlan::kMostLanes;
   box_words = has_boxes ? boxes * (2 * d + 1) : 0;
   words = 2 * (d + 1) * pitch + box_words;
 }

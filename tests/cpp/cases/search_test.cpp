@@ -121,8 +121,10 @@ TEST_F(Search, OfSmallClouds) {
 }
 
 TEST_F(Search, OfLargeCloudsInFewDimensions) {
-  for (const Index width : {1, 2, 3, 3}) expect_plain_results(520, 2100, width, 40);
-  expect_plain_results(520, 4200, 5, 100);
+  for (const Index width : {1, 2, 3}) expect_plain_results(130, 200 + 30 * width, width, 20);
+  expect_plain_results(140, 4500, 3, 100);
+  expect_plain_results(2200, 300, 2, 5);
+  expect_plain_results(130, 1100, 6, 40);
 }
 
 TEST_F(Search, ForFewQueries) {

@@ -64,7 +64,14 @@ class BoxTree {
   };
 
   void search(const Query& query) const {
-    if (size_ > 0) visit(query, top_, 0);
+    if (size_ == 0) return;
+    if (HWY_LIKELY(!sees_one_point(query.point))) return visit(query, top_, 0);
+    std::array<W, kLanes> distances;
+    query.metric.measure(query.c, query.point, order_.block(0), distances.data());
+    const Word rank = least_of(ranks_of<W>(V::load(distances.data()), 1));
+    for (std::int64_t row = 0; row < std::min(query.best.k(), size_); ++row) {
+      query.best.offer(Neighbour<W>::of(rank, row));
+    }
   }
 
  private:
@@ -78,6 +85,17 @@ class BoxTree {
 
   Word* box_at(int level, std::int64_t box) const {
     return levels_[level].nodes + box / kLanes * kLanes * (2 * d_ + 1) + box % kLanes;
+  }
+
+  /// From far enough, rounding makes all differences equal. The best rows are then the first.
+  bool sees_one_point(const W* point) const {
+    const auto* node = reinterpret_cast<const W*>(box_at(top_, 0));
+    for (std::int64_t c = 0; c < d_; ++c, node += 2 * kLanes) {
+      const V first = point[c] - node[0];
+      if (!all((point[c] - V::load(node) == first) & (point[c] - V::load(node + kLanes) == first)))
+        return false;
+    }
+    return true;
   }
 
   PULLBACK_SIMD V distances_to_boxes(const Query& query, const W* node) const {

@@ -55,9 +55,7 @@ class KdOrder {
         sortable_block(V::load(reinterpret_cast<Word*>(&panel[c * kLanes])))
             .store(column(0, c) + first);
       }
-      V::of([&](std::int64_t i) PULLBACK_SIMD {
-        return hn::Iota(kTag, static_cast<Word>(first + i * kStep));
-      }).store(column(0, d_) + first);
+      counting_from<V>(first).store(column(0, d_) + first);
     }
   }
 

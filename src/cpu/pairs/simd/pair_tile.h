@@ -58,7 +58,7 @@ class PairTile {
 
   /// Whether summing a panel takes so much longer than packing it that it should do the
   /// prefetching.
-  bool has_time_to_spare() const { return rows_ >= 2 * kHeldPoints && d_ >= kRun; }
+  bool has_time_to_spare() const { return rows_ >= 5 * kHeldPoints && d_ >= kRun; }
 
   std::int64_t d_;
   MatrixView a_;

@@ -36,6 +36,13 @@ PULLBACK_SIMD inline Ranks<W> without(typename Block<W>::Mask lanes, Ranks<W> ra
 }
 
 template <class R>
+PULLBACK_SIMD inline R counting_from(std::int64_t first) {
+  return R::of([&](std::int64_t i) PULLBACK_SIMD {
+    return hn::Iota(R::kTag, static_cast<typename R::Element>(first + i * R::kPerVector));
+  });
+}
+
+template <class R>
 PULLBACK_SIMD inline typename R::Element least_of(R a) {
   return hn::GetLane(
       hn::MinOfLanes(R::kTag, hn::Min(hn::Min(a.v[0], a.v[1]), hn::Min(a.v[2], a.v[3]))));
@@ -44,14 +51,23 @@ PULLBACK_SIMD inline typename R::Element least_of(R a) {
 /// Offers a shortlist those lanes that may belong in it. `row_of(lane)` rises with the lane.
 template <class W, class RowOf>
 PULLBACK_SIMD inline void offer_block(Shortlist<W>& best, Ranks<W> ranks, const RowOf& row_of) {
-  if (best.k() == 1) {
-    const auto least = least_of(ranks);
-    if (least > best.last().rank()) return;
-    return best.offer(Neighbour<W>::of(least, row_of(std::countr_zero(lane_bits(ranks == least)))));
-  }
-  std::uint64_t lanes = lane_bits(ranks < best.last().rank() + 1);
+  using R = Ranks<W>;
+  std::uint64_t lanes =
+      best.k() == 1 ? ~std::uint64_t{0} : lane_bits(ranks < best.last().rank() + 1);
   if (lanes == 0) return;
-  std::array<typename Neighbour<W>::Rank, Ranks<W>::kLanes> rank_of;
+
+  // Of many for a short list, most would only displace each other. So those go best first.
+  if (std::popcount(lanes) > 2 * best.k()) {
+    for (std::int64_t left = best.k();;) {
+      const auto least = least_of(ranks);
+      if (least > best.last().rank()) return;
+      const int lane = std::countr_zero(lane_bits(ranks == least));
+      best.offer(Neighbour<W>::of(least, row_of(lane)));
+      if (--left == 0) return;
+      ranks = select(counting_from<R>(0) == lane, kNoRank<W>, ranks);
+    }
+  }
+  std::array<typename R::Element, R::kLanes> rank_of;
   ranks.store(rank_of.data());
   for (; lanes != 0; lanes &= lanes - 1) {
     const int lane = std::countr_zero(lanes);

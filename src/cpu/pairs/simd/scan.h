@@ -128,8 +128,9 @@ class Scan {
       }
     }
     if (crowded > 0) measure_block(std::span(crowded_).first(crowded), j, {});
-    patience_ =
-        2 * std::int64_t(crowded) > count_ ? std::min(patience_ + patience_ / 2 + 1, 64) : 0;
+    // Resting would save the remote queries less than it would cost the others.
+    const bool failed = 2 * std::int64_t(crowded) >= count_ + remote_count_;
+    patience_ = failed ? std::min(patience_ + patience_ / 2 + 1, 64) : 0;
     unscreened_ = patience_;
   }
 
