@@ -6,11 +6,25 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass, replace
 
-from . import checks, stage
+from . import checks, searches, stage
 from .cases import Case, TrainingCase, load_cases
+from .clouds import FORMS
 from .results import Row
 from .timing import Entrant, race
-from .workers import COPY, HEAD, HEAD_MEMORY, OURS, PEERS, REFERENCE, STEP, STEP_MEMORY, Worker
+from .workers import (
+    COPY,
+    FAISS,
+    HEAD,
+    HEAD_MEMORY,
+    OURS,
+    PEERS,
+    REFERENCE,
+    SEARCH,
+    SEARCH_MEMORY,
+    STEP,
+    STEP_MEMORY,
+    Worker,
+)
 
 Workers = dict[str, Worker]
 
@@ -21,7 +35,6 @@ TINY_SHAPES = {
     "dist, p = 2": ((4, 16), (4, 16)),
     "tril": ((4, 16),),
 }
-CLOUDS = (1024, 4096, 8192, 16384, 32768)
 HEAD_SHAPES = ((2048, 576), (49152, 576))
 HEADS: dict[str, dict[str, float]] = {
     "trained": {},
@@ -149,30 +162,46 @@ def extreme_values(workers: Workers, case: Case, rounds: int) -> Row:
     return {key: entrant.summary() for key, entrant in entrants.items()}
 
 
-def _agreeing(worker: Worker, case: Case) -> list[Entrant]:
+def _agreeing(case: Case, *workers: Worker) -> list[Entrant]:
     """The rivals must agree with pullback, which is the first."""
-    ours, *others = worker.enter(case)
-    probes = worker.ask(stage.probes, ours)
-    for name in others:
-        error = worker.ask(stage.error, name, probes)
+    ours, *others = (Entrant(worker, name) for worker in workers for name in worker.enter(case))
+    probes = ours.worker.ask(stage.probes, ours.name)
+    for other in others:
+        error = other.worker.ask(stage.error, other.name, probes)
         if not error <= checks.PEER_TOLERANCE:
-            raise SystemExit(f"{case.name}: pullback and {name} disagree, by {error:.1%}")
-    return [Entrant(worker, name) for name in (ours, *others)]
+            raise SystemExit(f"{case.name}: pullback and {other.name} disagree, by {error:.1%}")
+    return [ours, *others]
 
 
-def _race_in_one_process(worker: Worker, case: Case, rounds: int) -> Row:
-    entrants = _agreeing(worker, case)
+def _race_agreeing(case: Case, rounds: int, *workers: Worker) -> Row:
+    entrants = _agreeing(case, *workers)
     race(entrants, rounds)
     return {entrant.name: entrant.summary() for entrant in entrants}
 
 
 def pairs_of_points(workers: Workers, case: Case, rounds: int) -> Row:
-    return _race_in_one_process(workers["pairwise"], case, rounds)
+    return _race_agreeing(case, rounds, workers["pairwise"])
+
+
+def exact_search(workers: Workers, case: Case, rounds: int) -> Row:
+    return _race_agreeing(case, rounds, workers[SEARCH], workers[FAISS])
+
+
+def awkward_clouds(workers: Workers, case: Case, rounds: int) -> Row:
+    variants = {form: replace(case, attrs=case.attrs | {"form": form}) for form in FORMS}
+    return _race_variants(workers[SEARCH], variants, rounds)
+
+
+def clouds_at_tenfold(workers: Workers, case: Case, rounds: int) -> Row:
+    row = _race_variants(workers[SEARCH], _tenfold(case), rounds)
+    for key, entrant in _enter_variants(workers[SEARCH_MEMORY], _tenfold(case)).items():
+        row[key]["MiB"] = _mebibytes(entrant.worker, entrant.name)
+    return row
 
 
 def head_and_loss(workers: Workers, case: Case, rounds: int) -> Row:
     """The memory is what a step needs above the gradients that it returns."""
-    row = _race_in_one_process(workers[HEAD], case, rounds)
+    row = _race_agreeing(case, rounds, workers[HEAD])
     trained = case.shapes[:1] if case.attrs.get("frozen") else case.shapes
     gradients = sum(map(math.prod, trained)) * case.element.itemsize / 2**20
     worker = workers[HEAD_MEMORY]
@@ -184,7 +213,7 @@ def head_and_loss(workers: Workers, case: Case, rounds: int) -> Row:
 
 def whole_step(workers: Workers, case: Case, rounds: int) -> Row:
     """The two are close, so neither is cut short. The memory is the peak above the weights."""
-    entrants = _agreeing(workers[STEP], case)
+    entrants = _agreeing(case, workers[STEP])
     for turn in range(rounds):
         race(entrants[:: -1 if turn % 2 else 1], 1)
     row = {entrant.name: entrant.summary() for entrant in entrants}
@@ -251,7 +280,6 @@ def _pairwise_cases() -> list[Case]:
     return [
         *(case(f"cdist, p = {p}", "cdist", (1024, 128), p=p) for p in (1, math.inf, 3, 2)),
         case("Chamfer loss", "chamfer", (8, 2048, 3)),
-        *(case("search", "search", (points, 3)) for points in CLOUDS),
     ]
 
 
@@ -277,7 +305,22 @@ SUITES = {
     ),
     "tiny": Suite("4 x 16 inputs", _tiny_cases, tiny_calls, (OURS, REFERENCE, "PyTorch")),
     "pairwise": Suite(
-        "cdist and nearest beside KeOps and SciPy", _pairwise_cases, pairs_of_points, ("pairwise",)
+        "cdist and chamfer beside PyTorch and KeOps",
+        _pairwise_cases,
+        pairs_of_points,
+        ("pairwise",),
+    ),
+    "search": Suite(
+        "nearest beside SciPy, faiss and PyTorch",
+        searches.beside_peers,
+        exact_search,
+        (SEARCH, FAISS),
+    ),
+    "clouds": Suite(
+        "padded, huge and ordered points", searches.on_any_cloud, awkward_clouds, (SEARCH,)
+    ),
+    "tenfold-search": Suite(
+        "ten times the points", searches.growing, clouds_at_tenfold, (SEARCH, SEARCH_MEMORY)
     ),
     "memory": Suite(
         "peak memory", _large_float32, peak_memory, (OURS, REFERENCE, *PEERS), heap="tight"

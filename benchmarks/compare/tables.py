@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
+from .clouds import PADDINGS
 from .results import Results, Row, best_peer, copy_share, gain, geometric_mean
 from .workers import COPY, OURS, PEERS
 
@@ -130,7 +131,7 @@ def pairwise(suites: Suites) -> str:
         ["job, with each input's shape", "pullback, ms", "rival", "its ms", "times as fast"],
         (
             [
-                _label(name.removesuffix("/float32")),
+                _job(name),
                 _cell(row, OURS),
                 rival,
                 _cell(row, rival),
@@ -141,6 +142,49 @@ def pairwise(suites: Suites) -> str:
             if rival != OURS
         ),
     )
+
+
+def _job(name: str) -> str:
+    return _label(name.removesuffix("/float32"))
+
+
+def _fastest_rival(row: Row) -> tuple[str, float]:
+    """Its name, and its time over pullback's."""
+    rival = min((name for name in row if name != OURS), key=lambda name: row[name]["ms"])
+    return rival, row[rival]["ms"] / row[OURS]["ms"]
+
+
+def search(suites: Suites) -> str:
+    def cells(name: str, row: Row) -> list[str]:
+        rival, times = _fastest_rival(row)
+        return [_job(name), _cell(row, OURS), rival, _cell(row, rival), f"**{_ratio(times)}**"]
+
+    header = ["job", "pullback, ms", "fastest rival", "its ms", "times as fast"]
+    return _table(header, (cells(*item) for item in suites["search"].rows.items()))
+
+
+def search_headline(suites: Suites) -> str:
+    def span(prefix: str) -> str:
+        rows = suites["search"].rows
+        gains = [_fastest_rival(row)[1] for name, row in rows.items() if name.startswith(prefix)]
+        return f"**{min(gains):.1f} to {max(gains):.1f} times**"
+
+    return textwrap.fill(
+        f"Exact nearest neighbours are {span('3-D')} as fast as SciPy's KDTree in 3-D, and "
+        f"{span('wide')} as fast as the faster of faiss and PyTorch in 64 to 768 dimensions.",
+        width=100,
+    )
+
+
+def awkward_clouds(suites: Suites) -> str:
+    def cells(name: str, row: Row) -> list[str]:
+        padded = (row[form]["ms"] / row["clean"]["ms"] for form in padded_forms)
+        ordered = row["curve, in order"]["ms"] / row["curve, shuffled"]["ms"]
+        return [_job(name), _cell(row, "clean"), *map(_ratio, (*padded, ordered))]
+
+    padded_forms = (*PADDINGS, "times 1e30")
+    header = ["job", "clean, ms", *padded_forms, "in order"]
+    return _table(header, (cells(*item) for item in suites["clouds"].rows.items()))
 
 
 def _workload(name: str) -> str:
@@ -181,7 +225,7 @@ def step(suites: Suites) -> str:
             *(_cell(row, rival) for rival in ("plain", "fused")),
             _ratio(plain["ms"] / fused["ms"]),
         ]
-        return [_label(name.removesuffix("/float32")), *memory, *time]
+        return [_job(name), *memory, *time]
 
     header = [
         "trained",
@@ -229,8 +273,9 @@ def tenfold(suites: Suites) -> str:
     return _table(
         ["workload", "ms", "tenfold, ms", "growth", "MiB", "tenfold, MiB", "growth"],
         (
-            [_workload(n), *cells("tenfold-time", n, "ms"), *cells("tenfold-memory", n, "MiB")]
-            for n in suites["tenfold-time"].rows
+            [_workload(name), *cells(times, name, "ms"), *cells(peaks, name, "MiB")]
+            for times, peaks in (("tenfold-time", "tenfold-memory"), ("tenfold-search",) * 2)
+            for name in suites[times].rows
         ),
     )
 
@@ -257,6 +302,9 @@ SECTIONS: dict[str, Callable[[Suites], str]] = {
     "step-headline": step_headline,
     "tiny": tiny,
     "pairwise": pairwise,
+    "search": search,
+    "search-headline": search_headline,
+    "clouds": awkward_clouds,
     "memory": memory,
     "tenfold": tenfold,
     "values": values,

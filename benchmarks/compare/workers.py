@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 OURS, COPY, REFERENCE = "pullback", "copy", "reference"
 HEAD, HEAD_MEMORY = "head", "head's memory"
+SEARCH, SEARCH_MEMORY, FAISS = "search", "search's memory", "faiss"
 STEP, STEP_MEMORY = "step", "step's memory"
 PEERS = ("PyTorch", "torch.compile", "JAX", "Paddle")
 _MODULES = {
@@ -27,12 +28,15 @@ _MODULES = {
     COPY: "yardstick",
     REFERENCE: "reference",
     "pairwise": "pairwise",
+    SEARCH: "search",
+    SEARCH_MEMORY: "search",
+    FAISS: "flat_index",
     HEAD: "head",
     HEAD_MEMORY: "head",
     STEP: "step",
     STEP_MEMORY: "step",
 }
-_OWN_HEAPS = {REFERENCE: "warm", HEAD_MEMORY: "tight", STEP_MEMORY: "tight"}
+_OWN_HEAPS = {REFERENCE: "warm", HEAD_MEMORY: "tight", STEP_MEMORY: "tight", SEARCH_MEMORY: "tight"}
 
 
 class Worker:

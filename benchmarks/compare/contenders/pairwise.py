@@ -2,25 +2,21 @@
 
 from functools import partial
 
-import scipy
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor
 
-import pullback
 import pullback.torch
 
 from .. import inputs
 from ..cases import Case
-from ..machine import THREADS
 from . import Rival, ours
 from .tensors import Forward, torch_rivals, with_backward
 
-VERSION = f"pullback {ours.VERSION}; PyTorch {torch.__version__}; SciPy {scipy.__version__}"
+VERSION = f"pullback {ours.VERSION}; PyTorch {torch.__version__}"
 
 
-def _chamfer_by_nearest(a: Tensor, b: Tensor) -> Tensor:
-    return pullback.torch.nearest(a, b)[0].mean() + pullback.torch.nearest(b, a)[0].mean()
+def _chamfer_by_pullback(a: Tensor, b: Tensor) -> Tensor:
+    return pullback.torch.chamfer(a, b, squared=False).mean()
 
 
 def _chamfer_by_cdist(a: Tensor, b: Tensor) -> Tensor:
@@ -41,31 +37,15 @@ def _chamfer_by_keops(a: Tensor, b: Tensor) -> Tensor:
 def _chamfer_rivals(case: Case) -> dict[str, Rival]:
     clouds = [torch.tensor(cloud, requires_grad=True) for cloud in inputs.operands(case)]
     losses: dict[str, Forward] = {
-        "pullback": _chamfer_by_nearest,
+        "pullback": _chamfer_by_pullback,
         "torch.cdist and min": _chamfer_by_cdist,
         "KeOps": _chamfer_by_keops,
     }
     return {name: with_backward(loss, clouds) for name, loss in losses.items()}
 
 
-def _search_rivals(case: Case) -> dict[str, Rival]:
-    a, b = inputs.operands(case)
-
-    def by_tree(workers: int) -> tuple[inputs.Array]:
-        tree = KDTree(b, balanced_tree=False, compact_nodes=False)  # Its fastest build.
-        return (tree.query(a, k=[1], workers=workers)[0],)
-
-    return {
-        "pullback": Rival(lambda: pullback.nearest(a, b)[:1]),
-        "KDTree, one thread": Rival(partial(by_tree, 1)),
-        "KDTree, all threads": Rival(partial(by_tree, THREADS)),
-    }
-
-
 def rivals(case: Case) -> dict[str, Rival]:
     if case.op == "chamfer":
         return _chamfer_rivals(case)
-    if case.op == "search":
-        return _search_rivals(case)
     theirs = partial(torch.cdist, p=case.p)
     return torch_rivals(case, {"pullback": ours.forward_of(case), "torch.cdist": theirs})
