@@ -106,7 +106,7 @@ Attributes read_attributes(const ffi::Dictionary& given) {
   return attributes;
 }
 
-/// JAX has no int64 unless it is asked to. Row numbers are not negative, so these halves hold them.
+/// JAX has no int64 unless it is asked to, and then these halves hold the row numbers.
 Tensor low_halves(const Tensor& rows) {
   static_assert(std::endian::native == std::endian::little);
   Strides strides = rows.strides();
@@ -122,9 +122,7 @@ void call_with_any_indices(const Context& ctx, std::string_view op, Arguments& a
   for (std::size_t i = 0; i < arguments.inputs.size(); ++i) {
     Tensor& rows = arguments.inputs[i];
     if (schema.inputs.at(i).role != Schema::Role::Indices || rows.dtype() != DType::Int32) continue;
-    const Tensor narrow = std::exchange(rows, full(ctx, rows.shape(), 0, {.dtype = DType::Int64}));
-    Tensor halves = low_halves(rows);
-    copy(ctx, narrow, &halves);
+    rows = sum(ctx, rows, {.axes = Axes::none()});  // It only widens, and -1 keeps its sign.
   }
   const std::vector<Tensor*> results = arguments.outputs;
   std::vector<Tensor> wide(results.size());
