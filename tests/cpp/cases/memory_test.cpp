@@ -152,6 +152,18 @@ TEST_F(Memory, NearestStoresNoMatrix) {
   });
 }
 
+TEST_F(Memory, ASearchCopiesNoWidePointsAndBuildsOneTreeForAWholeBatch) {
+  constexpr Index kPoints = 200'000;
+  if (!fits_target(kPoints * 1000)) GTEST_SKIP() << "too large for " << target().name;
+  const Tensor wide = filled({kPoints, 64}, 1, DType::BFloat16);
+  const Tensor queries = filled({20, 64}, 2);
+  expect_little_scratch(0, [&] { nearest(ctx, queries, wide, {.k = 5}); });
+
+  const Tensor cloud = place(Random().values(DType::Float32, {kPoints, 3}));
+  const Tensor batch = place(Random().values(DType::Float32, {16, 200, 3}));
+  expect_little_scratch(0, [&] { nearest(ctx, batch, cloud); });
+}
+
 TEST_F(Memory, StridedInputsAreNotCopiedAndSummedGradientsNotStored) {
   constexpr Index kSide = 2600;
   if (!fits_target(kSide * kSide)) GTEST_SKIP() << "too large for " << target().name;

@@ -134,6 +134,7 @@ TEST_F(Search, ForFewQueries) {
 
 TEST_F(Search, InManyDimensions) {
   for (const Index width : {32, 77, 300}) expect_plain_results(45, 2500, width, 12);
+  expect_plain_results(140, 1300, 40, 3);
 }
 
 }  // namespace
