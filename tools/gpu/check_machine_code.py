@@ -13,7 +13,7 @@ from sass import Kernel, kernels_in
 SINGLE_PRECISION = re.compile(r"\b(float|B?Float16)\b|MoveFragment<[24]>")
 MEMORY_BOUND = re.compile(r"^(sweep|move_elements)<")
 ONLY_REDUCES = re.compile(r"^sweep<(Finishing|PlainPNorm|Rescaled(Unit|Total)|Ties|AnyTied)\b")
-USES_TILES = re.compile(r"^(measure_distances|sum_gradients|find_nearest)<")
+USES_TILES = re.compile(r"^(measure_distances|sum_gradients)<")
 
 
 def has_wide_access_in_a_loop(kernel: Kernel, opcode: str) -> bool:

@@ -11,11 +11,10 @@ namespace {
 constexpr PairSlot kDistances = kThird;
 constexpr PairSlot kWeights = kFourth;
 constexpr PairSlot kOut = kFifth;
+constexpr PairSlot kCoordinate = kSixth;
 
 constexpr int kQuad = 4;
 constexpr int kWidth = kSide * kQuad;
-constexpr int kRun = 8;
-static_assert(kRun <= math::kLongestRun);
 
 template <class W>
 struct GradArgs {
@@ -120,6 +119,7 @@ class GradTile {
       PULLBACK_ROLLED
       for (int term = 0; term < kRun && other < others; ++term, other += parts_) {
         const Grad grad = staged().grads[thread_row()][other];
+        if (grad.is_zero()) continue;
         const Quad b = staged().b[other][quad_];
         PULLBACK_UNROLLED
         for (int at = 0; at < kQuad; ++at) {

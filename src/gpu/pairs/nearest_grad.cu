@@ -3,7 +3,7 @@
 // shared_sum over its row's picks.
 
 #include "gpu/launches.h"
-#include "gpu/pairs/points.h"
+#include "gpu/pairs/measure.h"
 #include "gpu/pairs/shared_sum.h"
 #include "gpu/pairs/sort.h"
 #include "gpu/runtime/runtime.h"
@@ -29,41 +29,71 @@ struct Picks {
   std::uint64_t* keys;  ///< Null if db is not wanted.
   Odometer all;
 
-  /// The row of b, or -1 if it is out of range.
+  /// The row of b, which may be out of range.
   PULLBACK_DEVICE std::int64_t picked(const Offsets& pick) const {
-    const auto j = *reinterpret_cast<const std::int64_t*>(indices.at(pick[kIndices], 0, 0));
-    return j >= 0 && j < points.m ? j : -1;
+    return *reinterpret_cast<const std::int64_t*>(indices.at(pick[kIndices], 0, 0));
+  }
+};
+
+/// A thread's own pair, as measure.h wants it. No neighbour is chosen by these totals, so they need
+/// not have the forward's bits.
+template <class W>
+struct OwnPair {
+  using V = Lane<W>;
+  using Grid = std::array<V, 1>;
+
+  const Points<W>& points;
+  typename Points<W>::Pair pair;
+
+  static PULLBACK_DEVICE bool any(bool condition) { return condition; }
+
+  template <class ReduceOp, class Step>
+  PULLBACK_DEVICE Grid reduce(const Step& step) const {
+    auto total = math::Total<ReduceOp, V>::zero();
+    PULLBACK_ROLLED
+    for (std::int64_t coordinate = 0; coordinate < points.d; ++coordinate) {
+      total.add(step(0, ReduceOp::template identity<V>(), points.difference(pair, coordinate)));
+    }
+    return {total.value()};
   }
 };
 
 template <class Norm, class W>
+PULLBACK_DEVICE AnyPairGrad<Norm, W> weigh(const OwnPair<W>& own, Lane<W> g) {
+  using V = Lane<W>;
+  const math::Constants<W>& c = own.points.constants;
+  V norm = 0;
+  if (std::is_same_v<Norm, math::Euclidean> && c.squared) {
+    norm = math::Euclidean::kNormForSquare;
+  } else if (std::is_same_v<Norm, math::AnyPower> && c.p.steep) {
+    const auto units = units_of(c, own);
+    norm = units[0];
+    g = math::Rescaled::gain(c, totals_in_units(c, own, units)[0], g);
+  } else if constexpr (Norm::kGradUsesNorm) {
+    norm = measure_one<Norm>(own.points, own);
+  }
+  if constexpr (std::is_same_v<Norm, math::Extreme>) {
+    const auto count = [&](int /*pair*/, V ties, V v) { return ties + Norm::tie(v, norm); };
+    g = Norm::split(g, own.template reduce<math::Sum>(count)[0]);
+  }
+  return AnyPairGrad<Norm, W>::prepare(c, norm, g);
+}
+
+template <class Norm, class W>
 PULLBACK_KERNEL(2)
 void weigh_picks(PULLBACK_ARGUMENT Picks<Norm, W> picks) {
-  using V = Lane<W>;
   const Points<W>& points = picks.points;
   for (std::uint32_t index = block_index() * kThreads + thread_index(); index < picks.all.size;
        index += grid_size() * kThreads) {
     const Offsets pick = picks.all.read(index).offsets;
     const std::int64_t j = picks.picked(pick);
+    const Lane<W> g = picks.weights.template get<W>(pick[kWeights], 0, 0);
+    const bool is_idle = j < 0 || j >= points.m || g == 0;
     if (picks.keys != nullptr) {
-      picks.keys[index] = j < 0 ? kNoRow : (pick[kFirstRowOfDb] + j) << kPickBits | index;
+      picks.keys[index] = is_idle ? kNoRow : (pick[kFirstRowOfDb] + j) << kPickBits | index;
     }
-    if (j < 0) continue;
-
-    const auto pair = points.pair(pick, 0, j);
-    V norm = 0;
-    V g = picks.weights.template get<W>(pick[kWeights], 0, 0);
-    if (std::is_same_v<Norm, math::AnyPower> && points.constants.p.steep) {
-      norm = points.unit(pair);
-      g = math::Rescaled::gain(points.constants, points.rescaled_total(pair, norm), g);
-    } else if constexpr (Norm::kGradUsesNorm) {
-      norm = points.template distance<Norm>(pair, points.template total<Norm>(pair));
-    }
-    if constexpr (std::is_same_v<Norm, math::Extreme>) {
-      g = Norm::split(
-          g, points.template reduce<math::Sum>(pair, [&](V v) { return Norm::tie(v, norm); }));
-    }
-    picks.grads[index] = AnyPairGrad<Norm, W>::prepare(points.constants, norm, g);
+    picks.grads[index] = is_idle ? AnyPairGrad<Norm, W>{{0, 0}}
+                                 : weigh<Norm>(OwnPair<W>{points, points.pair(pick, 0, j)}, g);
   }
 }
 
@@ -129,8 +159,8 @@ void sum_picked_grads(PULLBACK_ARGUMENT SumArgs<Norm, W> args) {
       const auto index = args.for_b ? static_cast<std::uint32_t>(picks.keys[place]) : place;
       const Offsets pick = picks.all.read(index).offsets;
       const std::int64_t j = picks.picked(pick);
-      if (j < 0) continue;
       const AnyPairGrad<Norm, W> grad = picks.grads[index];
+      if (grad.is_zero()) continue;
       std::array<Lane<W>, kCount> differences;
       PULLBACK_UNROLLED
       for (int at = 0; at < kCount; ++at) {

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "gpu/pairs/points.h"
+#include "gpu/pairs/measure.h"
+#include "gpu/pairs/patches.h"
 #include "gpu/runtime/limits.h"
 
 // The distances between a few points of a and a few of b, tiled like a matrix product: a block
@@ -63,8 +64,8 @@ class PairTile {
   static constexpr int kColumns = kSide * kAcross;
   using Grid = std::array<V, kDown * kAcross>;
 
-  PULLBACK_DEVICE PairTile(const Points<W>& points, const Offsets& origin, std::int64_t first_j)
-      : points_(points), origin_(origin), first_j_(first_j) {}
+  PULLBACK_DEVICE PairTile(const Points<W>& points, const Patch& patch)
+      : points_(points), patch_(patch) {}
 
   static PULLBACK_DEVICE int row_of(int pair) { return thread_row() + pair / kAcross * kSide; }
   static PULLBACK_DEVICE int column_of(int pair) {
@@ -76,14 +77,15 @@ class PairTile {
   PULLBACK_DEVICE void for_each_pair(const Visitor& visit) const {
     PULLBACK_UNROLLED
     for (int pair = 0; pair < kDown * kAcross; ++pair) {
-      const std::int64_t i = origin_[kI] + row_of(pair);
-      const std::int64_t j = first_j_ + column_of(pair);
-      if (i < points_.n && j < points_.m) visit(pair, i, j);
+      if (row_of(pair) < patch_.rows && column_of(pair) < patch_.columns) {
+        visit(pair, patch_.i + row_of(pair), patch_.j + column_of(pair));
+      }
     }
   }
 
-  /// Reduces over the coordinates with `total = step(pair, total, difference)`. The whole block
-  /// calls it, and passes a barrier. Pairs that do not exist get any value.
+  static PULLBACK_DEVICE bool any(bool condition) { return any_in_block(condition); }
+
+  /// As measure.h says. The whole block calls it. Pairs that do not exist get any value.
   template <class ReduceOp, class Step>
   PULLBACK_DEVICE Grid reduce(const Step& step) const {
     std::array<math::Total<ReduceOp, V>, kDown * kAcross> totals;
@@ -92,11 +94,14 @@ class PairTile {
     do {
       const int depth = count_below(points_.d, first, kDepth);
       barrier();
-      stage<kDown>(points_.a, origin_[kA], origin_[kI], points_.n, first, depth, slab().a);
-      stage<kAcross>(points_.b, origin_[kB], first_j_, points_.m, first, depth, slab().b);
+      stage<kDown>(points_.a, {patch_.origin[kA], patch_.i, first, patch_.rows, depth}, slab().a);
+      stage<kAcross>(points_.b, {patch_.origin[kB], patch_.j, first, patch_.columns, depth},
+                     slab().b);
       barrier();
-      const Grid slab_totals = reduce_slab<ReduceOp>(depth, step);
-      each([&](int pair) { totals[pair].add(slab_totals[pair]); });
+      if (thread_row() < patch_.rows) {
+        const Grid slab_totals = reduce_slab<ReduceOp>(depth, step);
+        each([&](int pair) { totals[pair].add(slab_totals[pair]); });
+      }
       first += kDepth;
     } while (first < points_.d);
 
@@ -105,21 +110,7 @@ class PairTile {
     return values;
   }
 
-  /// Calls `visit(pair, i, j, distance)`.
-  template <class Norm, class Visitor>
-  PULLBACK_DEVICE void for_each_distance(const Visitor& visit) const {
-    const Grid totals = reduce<typename Norm::ReduceOp>(
-        [&](int /*pair*/, V total, V v) { return Norm::accumulate(points_.constants, total, v); });
-    for_each_pair([&](int pair, std::int64_t i, std::int64_t j) {
-      visit(pair, i, j, points_.template distance<Norm>(points_.pair(origin_, i, j), totals[pair]));
-    });
-  }
-
  private:
-  static constexpr int kDepth = 32;
-  static constexpr int kRun = 8;
-  static_assert(kRun + kDepth / kRun <= math::kLongestRun);
-
   /// One coordinate of a thread's points, for one load.
   template <int kCount>
   struct alignas(kCount * sizeof(W) < 16 ? kCount * sizeof(W) : 16) Group {
@@ -142,11 +133,8 @@ class PairTile {
   }
 
   template <int kCount>
-  static PULLBACK_DEVICE void stage(const Matrix& matrix, std::int64_t origin,
-                                    std::int64_t first_point, std::int64_t points,
-                                    std::int64_t first, int depth, Staged<kCount>& staged) {
-    const Submatrix part{origin, first_point, first,
-                         count_below(points, first_point, kSide * kCount), depth};
+  static PULLBACK_DEVICE void stage(const Matrix& matrix, const Submatrix& part,
+                                    Staged<kCount>& staged) {
     read_submatrix<W, kSide * kCount, kDepth>(
         matrix, part, [&](int point, int coordinate, V value) {
           staged[coordinate][point % kSide].at[point / kSide] = value;
@@ -176,12 +164,11 @@ class PairTile {
   }
 
   const Points<W>& points_;
-  const Offsets& origin_;
-  std::int64_t first_j_;
+  const Patch& patch_;
 };
 
 /// Whether a step is so cheap that loads would limit it, unless a thread has many pairs.
 template <class Norm, class W>
-inline constexpr bool kCheapSteps = sizeof(W) == 4 && !std::is_same_v<Norm, math::AnyPower>;
+inline constexpr bool kCheapSteps = sizeof(W) == 4 && (!Norm::kSumsPowers || kSumsSquares<Norm>);
 
 }  // namespace pullback::gpu

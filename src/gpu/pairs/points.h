@@ -39,7 +39,7 @@ struct Matrix {
 };
 
 /// The slots of a pairwise kernel's odometer. Each kernel names its other operands.
-enum PairSlot : std::uint8_t { kA, kB, kThird, kFourth, kFifth, kI, kJ, kCoordinate };
+enum PairSlot : std::uint8_t { kA, kB, kThird, kFourth, kFifth, kSixth, kI, kJ };
 
 /// An odometer's steps along one axis of some operands, which take the first slots.
 inline Offsets steps_along(int axis, std::initializer_list<const Operand*> operands) {
@@ -103,47 +103,6 @@ struct Points {
   PULLBACK_DEVICE V difference(Pair pair, std::int64_t coordinate) const {
     return a.get<W>(pair.a, 0, coordinate) - b.get<W>(pair.b, 0, coordinate);
   }
-
-  /// One thread's reduction of `term(difference)` over a pair's coordinates.
-  template <class ReduceOp, class Term>
-  PULLBACK_DEVICE V reduce(Pair pair, const Term& term) const {
-    auto total = math::Total<ReduceOp, V>::zero();
-    PULLBACK_ROLLED
-    for (std::int64_t coordinate = 0; coordinate < d; ++coordinate) {
-      total.add(term(difference(pair, coordinate)));
-    }
-    return total.value();
-  }
-
-  template <class Norm>
-  PULLBACK_DEVICE V total(Pair pair) const {
-    using ReduceOp = typename Norm::ReduceOp;
-    return reduce<ReduceOp>(pair, [&](V v) {
-      return Norm::accumulate(constants, ReduceOp::template identity<V>(), v);
-    });
-  }
-
-  PULLBACK_DEVICE V unit(Pair pair) const {
-    return math::Extreme::root(constants, total<math::Extreme>(pair));
-  }
-
-  PULLBACK_DEVICE V rescaled_total(Pair pair, V unit) const {
-    return reduce<math::Sum>(pair, [&](V v) { return math::Rescaled::term(constants, v, unit); });
-  }
-
-  PULLBACK_OUT_OF_LINE V rescaled_distance(Pair pair) const {
-    const V extreme = unit(pair);
-    if (extreme == 0) return 0;
-    return math::Rescaled::norm(constants, rescaled_total(pair, extreme), extreme);
-  }
-
-  /// Given the plain total over its coordinates.
-  template <class Norm>
-  PULLBACK_DEVICE V distance(Pair pair, V total) const {
-    if (d == 0) return 0;
-    const V plain = math::root_or_nan<Norm>(constants, total);
-    return Norm::kSumsPowers && is_nan(plain) ? rescaled_distance(pair) : plain;
-  }
 };
 
 /// A math::PairGrad for every distance. One that it does not take is kept, negated, as its scale.
@@ -158,6 +117,9 @@ struct AnyPairGrad {
     if (Norm::kHasSlope && !Grad::takes(norm)) return {{-norm, g}};
     return {Grad::prepare(c, norm, g)};
   }
+
+  /// Then a pair must be left out, since its differences may be infinite or NaN.
+  PULLBACK_DEVICE bool is_zero() const { return grad.gain == 0; }
 
   PULLBACK_DEVICE V add_to(const math::Constants<W>& c, V total, V v) const {
     if (Norm::kHasSlope && !(grad.scale.value >= 0)) {

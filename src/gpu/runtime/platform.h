@@ -103,6 +103,8 @@ PULLBACK_DEVICE int block_size() { return static_cast<int>(blockDim.x); }
 PULLBACK_DEVICE std::uint32_t block_index() { return blockIdx.x; }
 PULLBACK_DEVICE std::uint32_t grid_size() { return gridDim.x; }
 PULLBACK_DEVICE void barrier() { __syncthreads(); }
+/// A barrier that tells whether the condition holds in any thread.
+PULLBACK_DEVICE bool any_in_block(bool condition) { return __syncthreads_or(condition) != 0; }
 
 // These two join an aligned run of `lanes` threads, a power of two up to 32, which lies in one warp
 // of either size. The rest of the warp may be anywhere else.

@@ -42,6 +42,15 @@ using emulator::sync_lanes;
 using emulator::thread_index;
 namespace sfu = emulator::sfu;
 
+inline bool any_in_block(bool condition, int line = __builtin_LINE()) {
+  static unsigned votes = 0;
+  const unsigned before = votes;
+  barrier(line);
+  votes += condition ? 1 : 0;
+  barrier(line);
+  return votes != before;
+}
+
 template <class T>
 T shuffle_xor(T value, int distance, int lanes, int line = __builtin_LINE()) {
   using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
