@@ -53,12 +53,15 @@ PNormJob as_dist(Call& call, const Pairs& pairs, const Tensor& x1, const Tensor&
           -1,   /*keepdim=*/false, pairs.parameters.squared};
 }
 
-/// The CPU's tiles are fast for a single point too, and give the bits that `nearest` gives. Only
-/// many tiny clouds and a few very long points are left to a sweep.
+/// The loops over pairs are fast for a single point too, and give the bits that `nearest` gives.
+/// Only many tiny clouds and a few very long points are left to a sweep.
 bool is_tiled_like_nearest(const Context& ctx, const Pairs& pairs) {
-  if (ctx.device() != Device::cpu() || pairs.parameters.p == 0 || pairs.d == 0) return false;
+  if (pairs.parameters.p == 0 || pairs.d == 0) return false;
+  constexpr std::int64_t kFewest = PairLoops::kFewestPoints;
+  const bool are_tiny = ctx.device() == Device::cpu() ? std::max(pairs.n, pairs.m) < kFewest
+                                                      : pairs.n * pairs.m < kFewest * kFewest;
   const std::int64_t matrices = element_count(pairs.batch);
-  return (std::max(pairs.n, pairs.m) >= PairLoops::kFewestPoints || matrices <= 64) &&
+  return (!are_tiny || matrices <= 64) &&
          !PairLoops::needs_split_coordinates(pairs.d, matrices * pairs.n * pairs.m);
 }
 
