@@ -1,7 +1,7 @@
 """The ops that are in neither the workloads nor the training ops, so that every op is timed."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 
 import torch
 from jobs import Job, one_pass
@@ -36,19 +36,34 @@ def _distances_to(x1: Tensor, x2: Tensor, rows: Tensor) -> Tensor:
     return torch.linalg.vector_norm(x1[:, :, None] - picked, dim=-1)
 
 
-def _nearest(shapes: list[list[int]], k: int) -> Job:
+def _lengths(clouds: int, points: int, device: torch.device) -> Tensor:
+    """From a quarter of the points to all of them."""
+    return torch.linspace(points // 4, points, clouds, device=device).long()
+
+
+def _nearest(shapes: list[list[int]], k: int, *, padded: bool = False) -> Job:
+    clouds, points, _ = shapes[1]
+    lengths_on = cache(partial(_lengths, clouds, points))
+
+    def ours(x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
+        return pb.nearest(x1, x2, k=k, lengths2=lengths_on(x2.device) if padded else None)
+
     def search(x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
         distances = torch.cdist(x1.detach(), x2.detach())
+        if padded:
+            lengths = _lengths(clouds, points, x2.device)[:, None, None]
+            is_padding = torch.arange(points, device=x2.device) >= lengths
+            distances = distances.masked_fill(is_padding, torch.inf)
         return tuple(distances.min(-1, True) if k == 1 else distances.topk(k, largest=False))
 
     def exact(x1: Tensor, x2: Tensor) -> Tensor:
         """Where float32 cannot tell two neighbours apart, the gradient follows our choice."""
-        ours = _distances_to(x1, x2, pb.nearest(x1.float(), x2.float(), k=k)[1])
-        return ours + (search(x1, x2)[0] - ours).detach()
+        chosen = _distances_to(x1, x2, ours(x1.float(), x2.float())[1])
+        return chosen + (search(x1, x2)[0] - chosen).detach()
 
     return Job(
         shapes,
-        lambda x1, x2: pb.nearest(x1, x2, k=k)[0],
+        lambda x1, x2: ours(x1, x2)[0],
         lambda x1, x2: _distances_to(x1, x2, search(x1, x2)[1]),
         exact=exact,
     )
@@ -60,6 +75,9 @@ def _pairwise(clouds: int, points: int) -> Iterator[tuple[str, Job]]:
     yield "nearest, 3 dimensions", _nearest([cloud, cloud], 1)
     yield "nearest, 16 in 3 dimensions", _nearest([cloud, cloud], 16)
     yield "nearest, 8 in 128 dimensions", _nearest([features, features], 8)
+    yield "nearest, 16 in padded clouds", _nearest([cloud, cloud], 16, padded=True)
+    yield "nearest, a large k", _nearest([[clouds, points // 16, 3], cloud], points // 4)
+    yield "nearest, one wide query", _nearest([[1, 1, 768], [1, 4 * clouds * points, 768]], 10)
     many, few = [1, 16 * clouds * points, 3], [1, 8, 3]
     yield "nearest, few queries", _nearest([few, many], 4)
     yield "nearest, few centres", _nearest([many, few], 1)

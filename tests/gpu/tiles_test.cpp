@@ -78,6 +78,24 @@ TEST_F(Tiles, DistancesSpanSeveralTilesAndSlabs) {
   }
 }
 
+// With a small grid these fill tall tiles, whose rows are rescaled 16 at a time.
+TEST_F(Tiles, RowsOfPaddingAreRescaledWhereverTheyLie) {
+  gpu::limits().blocks = 1;
+  for (const auto& [dtype, p, huge] :
+       {std::tuple(DType::Float32, 2.0, 1e30), std::tuple(DType::Float32, 3.0, 1e30),
+        std::tuple(DType::Float64, 2.0, 1e200)}) {
+    std::vector clouds{random_.values(dtype, {70, 35}), random_.values(dtype, {66, 35})};
+    const std::array<Real, 5> scales{0, 1 / huge, huge, kInf, kNan};
+    for (Array& cloud : clouds) {
+      for (Index i = 0; i < cloud.size(); ++i) {
+        const Index row = i / 35;
+        if (row % 3 == 0 && row / 16 != 1) cloud.set(i, cloud[i] * scales.at(row % 5));
+      }
+    }
+    EXPECT_FALSE(check({"cdist", clouds, {{"p", p}}}).empty());
+  }
+}
+
 // More picks than a block sorts, and no power of two.
 TEST_F(Tiles, ManyPicksAreSortedAcrossBlocks) {
   const Array x1 = random_.integers(DType::Float32, {3, 350, 2}, -9, 9);
