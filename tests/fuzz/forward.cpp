@@ -80,6 +80,7 @@ void tamper(Call& call, Random& random) {
     call.attributes[call.has("k")          ? "k"
                     : call.has("diagonal") ? "diagonal"
                                            : "axis"] = odd_number(random);
+    call.attributes.erase("exclude_self");  // It allows any k, so the result might not fit.
   }
 }
 

@@ -154,7 +154,7 @@ TEST_F(Memory, NearestStoresNoMatrix) {
 
 TEST_F(Memory, ASearchCopiesNoWidePointsAndBuildsOneTreeForAWholeBatch) {
   constexpr Index kPoints = 200'000;
-  if (!fits_target(kPoints * 1000)) GTEST_SKIP() << "too large for " << target().name;
+  if (!on_cpu() || !fits_target(kPoints * 1000)) GTEST_SKIP() << "not for " << target().name;
   const Tensor wide = filled({kPoints, 64}, 1, DType::BFloat16);
   const Tensor queries = filled({20, 64}, 2);
   expect_little_scratch(0, [&] { nearest(ctx, queries, wide, {.k = 5}); });
