@@ -2,30 +2,26 @@ file(GLOB host CONFIGURE_DEPENDS backend.cpp */*.cpp)
 file(GLOB kernels CONFIGURE_DEPENDS */*.cu)
 include(${PROJECT_SOURCE_DIR}/cmake/Families.cmake)
 pullback_family_sources(family_sources families cu [[
+#include "gpu/common/family_table.h"
 #include "gpu/sweep/kernel.h"
-#include "math/families/@family@.h"
-
-namespace pullback::gpu {
-template const FormulaKernels& family_kernels<math::families::@family@>(int);
-}
-]])
-pullback_family_sources(lean_family_sources families lean.cu [[
 #include "gpu/sweep/lean_kernel.h"
 #include "math/families/@family@.h"
 
 namespace pullback::gpu {
-template const LeanFormula& lean_family_kernels<math::families::@family@>(int);
+template const GeneralKernels& family_kernels<GeneralKernels, math::families::@family@>(int);
+template const LeanFormula& family_kernels<LeanFormula, math::families::@family@>(int);
 }
 ]])
 pullback_family_sources(row_family_sources row_families cu [[
+#include "gpu/common/family_table.h"
 #include "gpu/rows/kernel.h"
 #include "math/row_families/@family@.h"
 
 namespace pullback::gpu {
-template const RowKernels& row_family_kernels<math::row_families::@family@>(int);
+template const RowKernels& family_kernels<RowKernels, math::row_families::@family@>(int);
 }
 ]])
-list(PREPEND kernels ${family_sources} ${lean_family_sources} ${row_family_sources})
+list(PREPEND kernels ${family_sources} ${row_family_sources})
 set(PULLBACK_GPU_SOURCES ${kernels} ${host} PARENT_SCOPE)
 
 if(PULLBACK_HIP)

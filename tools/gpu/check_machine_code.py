@@ -12,7 +12,9 @@ from sass import Kernel, kernels_in
 # All kernels of float32 and the 16-bit floats, so those of every workload too.
 SINGLE_PRECISION = re.compile(r"\b(float|B?Float16)\b|MoveFragment<[24]>")
 MEMORY_BOUND = re.compile(r"^(sweep|move_elements)<")
-ONLY_REDUCES = re.compile(r"^sweep<(Finishing|PlainPNorm|Rescaled(Unit|Total)|Ties|AnyTied)\b")
+ONLY_REDUCES = re.compile(
+    r"^sweep<OneOf<(Finishing|PlainPNorm|Rescaled(Unit|Total)|Ties|AnyTied)\b"
+)
 USES_TILES = re.compile(r"^(measure_distances|sum_gradients)<")
 
 

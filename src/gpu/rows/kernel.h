@@ -4,8 +4,7 @@
 #include "gpu/rows/streamed.h"
 #include "gpu/rows/strided.h"
 
-// A kernel for each row formula and walk. The build instantiates `row_family_kernels` in a source
-// file for each family.
+// A kernel for each row formula and walk.
 namespace pullback::gpu {
 
 /// The `row` of math/row_formula.h. A walk takes each thread over its own columns.
@@ -99,8 +98,8 @@ RowKernel refetched_kernel() {
   }
 }
 
-template <class F>
-RowKernels row_kernels_of() {
+template <class F, class Family>
+RowKernels RowKernels::of() {
   return {Map<F>,
           kColumnSums<F>,
           walk_rows<Strided<F, float>>,
@@ -108,17 +107,6 @@ RowKernels row_kernels_of() {
           {lean_kernel<F, Float16>(), lean_kernel<F, BFloat16>(), lean_kernel<F, float>()},
           {refetched_kernel<F, Float16>(), refetched_kernel<F, BFloat16>(),
            refetched_kernel<F, float>()}};
-}
-
-template <class... F>
-const RowKernels& row_kernels_at(math::List<F...> /*family*/, int member) {
-  static const std::array table{row_kernels_of<F>()...};
-  return table.at(member);
-}
-
-template <class Family>
-const RowKernels& row_family_kernels(int member) {
-  return row_kernels_at(Family(), member);
 }
 
 }  // namespace pullback::gpu

@@ -87,10 +87,9 @@ struct RowKernels {
   RowKernel strided_double;
   LeanKernels lean;
   LeanKernels refetched;
-};
 
-/// For the formula at that place in one of math::RowFamilies.
-template <class Family>
-const RowKernels& row_family_kernels(int member);
+  template <class F, class Family>
+  static RowKernels of();
+};
 
 }  // namespace pullback::gpu

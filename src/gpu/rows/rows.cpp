@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "gpu/backend.h"
+#include "gpu/common/family.h"
 #include "gpu/launches.h"
 #include "gpu/rows/plan.h"
 #include "gpu/runtime/runtime.h"
@@ -28,15 +29,8 @@ constexpr std::int64_t kStridedColumnsPerThread = 4;
 
 thread_local Walk latest = Walk::Strided;
 
-template <class... Family>
-const RowKernels& row_kernels_among(math::List<Family...> families, int formula) {
-  static constexpr std::array kTables{&row_family_kernels<Family>...};
-  const auto [family, member] = math::place_among(families, formula);
-  return kTables.at(family)(member);
-}
-
 const RowKernels& row_kernels_for(const Rows& launch) {
-  return row_kernels_among(math::RowFamilies(), launch.formula);
+  return find_kernels<RowKernels>(math::RowFamilies(), launch.formula);
 }
 
 /// The smallest that has this many threads, or the largest that there is.

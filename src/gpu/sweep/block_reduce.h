@@ -67,7 +67,7 @@ class BlockReduce {
           total = ReduceOp::combine(total, slots().high[slot + term * last.pitch]);
       }
       if (args.reduce.finishes) {
-        total = F::finish(args.constants, total);
+        total = F::finish(args.choice, args.constants, total);
         if (is_nan(total) && args.reduce.set_on_nan != nullptr) *args.reduce.set_on_nan = 1;
       }
       deliver(out.data + origin + out.offset_of(point), out.encoding, out.accumulates, total);

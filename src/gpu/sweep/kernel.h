@@ -1,12 +1,11 @@
 #pragma once
 
 #include "gpu/sweep/block_reduce.h"
-#include "gpu/sweep/evaluate.h"
+#include "gpu/sweep/one_of.h"
 #include "gpu/tiles/pack.h"
 
-// The general kernel of a formula and an element size. Layouts, dtypes and which outputs are wanted
-// are branches that the whole grid takes alike. The build instantiates `family_kernels` in a source
-// file for each family.
+// The general kernel of some formulas and an element size. Layouts, dtypes, which formula it is and
+// which outputs are wanted are branches that the whole grid takes alike. Here F is a OneOf.
 namespace pullback::gpu {
 
 /// A thread's part of one tile, from its loads to its stores.
@@ -91,7 +90,7 @@ class Fragment {
     for (int in = kPlainInputs; in < F::kInputs; ++in) {
       inputs[in] = widen<W>(args.tiling.operands[in], wide_[in - kPlainInputs]);
     }
-    return evaluate_lanes<F>(args.constants, inputs);
+    return F::evaluate(args.choice, args.constants, inputs);
   }
 
   std::array<Pack<kBytes, kLanes>, kPlainInputs> plain_;
@@ -145,6 +144,7 @@ void sweep(PULLBACK_ARGUMENT SweepArgs<W> args) {
 template <class F>
 struct Finishing : math::Reduction<1> {
   using ReduceOp = typename F::ReduceOp;
+  static constexpr math::Domain kDomain = math::Domain::WideFloats;
 
   template <class V>
   static PULLBACK_MATH math::Values<V, 1> apply(const math::ConstantsOf<V>& /*c*/, V partial) {
@@ -165,32 +165,26 @@ SweepKernel<W> kernel_of() {
   }
 }
 
-template <class F>
-LaneKernels lane_kernels_of() {
-  return {kernel_of<F, float>(), kernel_of<F, double>(), kernel_of<F, std::uint32_t>(),
-          kernel_of<F, std::uint64_t>()};
+template <class Formula, class Formulas, class F = Peers<Formula, Formulas>>
+SharedKernels shared_kernels_of() {
+  return {F::template kChoice<Formula>, kernel_of<F, float, 2>(),
+          {kernel_of<F, float>(), kernel_of<F, double>(), kernel_of<F, std::uint32_t>(),
+           kernel_of<F, std::uint64_t>()}};
 }
 
+/// Only the family's reductions are finished.
 template <class F>
-FormulaKernels kernels_of() {
-  FormulaKernels kernels{F::kInputs - F::kWideInputs, kernel_of<F, float, 2>(),
-                         lane_kernels_of<F>()};
+using FinishingOrItself = std::conditional_t<F::kMayStore, F, Finishing<F>>;
+
+template <class F, class Family>
+GeneralKernels GeneralKernels::of() {
+  GeneralKernels kernels{F::kInputs - F::kWideInputs, shared_kernels_of<F, Family>()};
   if constexpr (!F::kMayStore) {
-    kernels.finishing = lane_kernels_of<Finishing<F>>();
+    kernels.finishing =
+        shared_kernels_of<Finishing<F>, typename Family::template Map<FinishingOrItself>>();
     kernels.is_reduction = true;
   }
   return kernels;
-}
-
-template <class... F>
-const FormulaKernels& kernels_at(math::List<F...> /*family*/, int member) {
-  static const std::array table{kernels_of<F>()...};
-  return table.at(member);
-}
-
-template <class Family>
-const FormulaKernels& family_kernels(int member) {
-  return kernels_at(Family(), member);
 }
 
 }  // namespace pullback::gpu

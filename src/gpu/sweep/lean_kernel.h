@@ -4,8 +4,7 @@
 #include "gpu/sweep/short_vectors.h"
 #include "gpu/sweep/sum_columns.h"
 
-// The kernels of a formula for the common layouts, one for each walk and dtype. The build
-// instantiates `lean_family_kernels` in a source file for each family.
+// The kernels of a formula for the common layouts, one for each walk and dtype.
 namespace pullback::gpu {
 
 template <class Fragment>
@@ -41,8 +40,8 @@ DTypeKernels dtype_kernels_of() {
   return kernels;
 }
 
-template <class F>
-LeanFormula lean_formula_of() {
+template <class F, class Family>
+LeanFormula LeanFormula::of() {
   LeanFormula formula{F::kInputs,
                       F::kWideInputs,
                       kLeanOutputs<F>,
@@ -56,17 +55,6 @@ LeanFormula lean_formula_of() {
     formula.double_norms = reduce_rows<ElementFragment<F, double>>;
   }
   return formula;
-}
-
-template <class... F>
-const LeanFormula& lean_formula_at(math::List<F...> /*family*/, int member) {
-  static const std::array table{lean_formula_of<F>()...};
-  return table.at(member);
-}
-
-template <class Family>
-const LeanFormula& lean_family_kernels(int member) {
-  return lean_formula_at(Family(), member);
 }
 
 }  // namespace pullback::gpu

@@ -27,7 +27,7 @@ int log2_of(int power) { return std::countr_zero(static_cast<unsigned>(power)); 
 
 std::optional<LeanLaunch> LeanLaunch::find(const Sweep& sweep, const LeanFormula& formula) {
   LeanLaunch lean(sweep, formula);
-  const DTypeKernels& kernels = formula.of(sweep.dtype);
+  const DTypeKernels& kernels = formula.in(sweep.dtype);
   if (lean.try_packs(kernels.whole, kPackBytes) || lean.try_packs(kernels.halves, kPackBytes / 2) ||
       lean.try_elements()) {
     return lean;

@@ -105,13 +105,12 @@ struct LeanFormula {
   void (*single_norms)(RowReduceArgs<float>);
   void (*double_norms)(RowReduceArgs<double>);
 
-  const DTypeKernels& of(DType dtype) const {
+  const DTypeKernels& in(DType dtype) const {
     return dtype == DType::Float16 ? float16 : dtype == DType::BFloat16 ? bfloat16 : float32;
   }
-};
 
-/// For the formula at that place in one of math::Families.
-template <class Family>
-const LeanFormula& lean_family_kernels(int member);
+  template <class F, class Family>
+  static LeanFormula of();
+};
 
 }  // namespace pullback::gpu

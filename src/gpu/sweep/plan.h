@@ -38,6 +38,7 @@ struct ReducePlan {
 template <class W>
 struct SweepArgs {
   const std::int32_t* run_if;
+  int choice;  ///< Among the formulas that share the kernel.
   math::Constants<W> constants;
   ReducePlan reduce;
   Tiling tiling;
@@ -51,21 +52,26 @@ using SweepKernel = void (*)(SweepArgs<W>);
 using LaneKernels = std::tuple<SweepKernel<float>, SweepKernel<double>, SweepKernel<std::uint32_t>,
                                SweepKernel<std::uint64_t>>;
 
-struct FormulaKernels {
-  int first_wide_input;
+/// The kernels that a formula shares with those like it.
+struct SharedKernels {
+  int choice;
 
   /// For both float16 and bfloat16. Its packs hold 16-bit elements, but for wide inputs.
   SweepKernel<float> half;
   LaneKernels full;
+};
+
+struct GeneralKernels {
+  int first_wide_input;
+  SharedKernels sweeping;
 
   /// These reduce and finish the partial totals of a math::Reduction. Those of any other formula
   /// are plain sums.
-  LaneKernels finishing{};
+  SharedKernels finishing{};
   bool is_reduction = false;
-};
 
-/// For the formula at that place in one of math::Families.
-template <class Family>
-const FormulaKernels& family_kernels(int member);
+  template <class F, class Family>
+  static GeneralKernels of();
+};
 
 }  // namespace pullback::gpu

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "gpu/backend.h"
+#include "gpu/common/family.h"
 #include "gpu/launches.h"
 #include "gpu/sweep/lean_launch.h"
 #include "gpu/sweep/tiled_launch.h"
@@ -13,19 +14,14 @@ namespace pullback::gpu {
 namespace {
 
 struct Kernels {
-  const FormulaKernels& general;
+  const GeneralKernels& general;
   const LeanFormula& lean;
 };
 
-template <class... Family>
-Kernels find_among(math::List<Family...> families, int formula) {
-  static constexpr std::array kGeneral{&family_kernels<Family>...};
-  static constexpr std::array kLean{&lean_family_kernels<Family>...};
-  const auto [family, member] = math::place_among(families, formula);
-  return {kGeneral.at(family)(member), kLean.at(family)(member)};
+Kernels kernels_for(int formula) {
+  return {find_kernels<GeneralKernels>(math::Families(), formula),
+          find_kernels<LeanFormula>(math::Families(), formula)};
 }
-
-Kernels kernels_for(int formula) { return find_among(math::Families(), formula); }
 
 /// Calls `visit(launch)` for each kernel of the sweep, which returns where its partial totals lie.
 template <class Visitor>

@@ -56,10 +56,9 @@ void plan_passes(ReducePlan& plan, const Tiler& tiler, const Tiling& tiling) {
 
 }  // namespace
 
-TiledLaunch::TiledLaunch(const Sweep& sweep, const FormulaKernels& kernels, bool finishes)
+TiledLaunch::TiledLaunch(const Sweep& sweep, const GeneralKernels& kernels, bool finishes)
     : sweep_(sweep),
-      kernels_(kernels),
-      finishes_(finishes),
+      kernels_(finishes ? kernels.finishing : kernels.sweeping),
       lane_(lane_type(sweep.dtype)),
       halves_(packs_halves(sweep)),
       tiler_(sweep.extents, operands_of(sweep), halves_ ? 2 : static_cast<int>(size_of(lane_)),
@@ -79,7 +78,7 @@ void TiledLaunch::start(SweepKernel<W> kernel, Stream stream, std::byte* scratch
     totals = partials_.target(scratch);
     tiler.replace(kFirstOutput + sweep_.reduced, &totals);
   }
-  SweepArgs<W> args{sweep_.run_if, math::constants_for<W>(sweep_.parameters), ReducePlan{},
+  SweepArgs<W> args{sweep_.run_if, kernels_.choice, math::constants_for<W>(sweep_.parameters), ReducePlan{},
                     tiler.tiling(partials_.steps_per_chunk())};
   args.reduce.output = sweep_.reduced;
   if (sweep_.reduced >= 0) {
@@ -96,8 +95,7 @@ void TiledLaunch::start(SweepKernel<W> kernel, Stream stream, std::byte* scratch
 }
 
 void TiledLaunch::enqueue(Stream stream, std::byte* scratch) const {
-  const auto& [singles, doubles, words, long_words] =
-      finishes_ ? kernels_.finishing : kernels_.full;
+  const auto& [singles, doubles, words, long_words] = kernels_.full;
   if (lane_ == DType::Float64) return start(doubles, stream, scratch);
   if (lane_ == DType::Int32) return start(words, stream, scratch);
   if (lane_ == DType::Int64) return start(long_words, stream, scratch);

@@ -11,7 +11,7 @@ namespace pullback::gpu {
 class TiledLaunch {
  public:
   /// With `finishes`, the input is the partial totals of the sweep's formula, a math::Reduction.
-  TiledLaunch(const Sweep& sweep, const FormulaKernels& kernels, bool finishes);
+  TiledLaunch(const Sweep& sweep, const GeneralKernels& kernels, bool finishes);
 
   const Partials& partials() const { return partials_; }
   void enqueue(Stream stream, std::byte* scratch) const;
@@ -21,8 +21,7 @@ class TiledLaunch {
   void start(SweepKernel<W> kernel, Stream stream, std::byte* scratch) const;
 
   const Sweep& sweep_;
-  const FormulaKernels& kernels_;
-  bool finishes_;
+  const SharedKernels& kernels_;
   DType lane_;
   bool halves_;
   Tiler tiler_;

@@ -11,7 +11,7 @@ std::optional<VectorLaunch> VectorLaunch::find(const Sweep& sweep, const LeanFor
       extents[1] > kLongestVector || element_count(extents) > limits().lattice_reach) {
     return std::nullopt;
   }
-  const VectorKernel kernel = formula.of(sweep.dtype).vectors.at(extents[1] - kShortestVector);
+  const VectorKernel kernel = formula.in(sweep.dtype).vectors.at(extents[1] - kShortestVector);
   if (kernel == nullptr) return std::nullopt;
 
   const auto lies = [&](const Operand& operand, const Strides& strides, bool may_be_wide) {
