@@ -63,13 +63,15 @@ class RowFragment {
   static constexpr int kChain = 4;  ///< The lanes whose terms are added one after another.
   static constexpr int kRoundings = kChain - 1 + kLanes / kChain - 1;
 
+  using Weights = std::array<std::array<V, kLanes>, kOperands>;
+
   /// For each column sum that the formula adds to, that of some rows.
   struct Runs {
     std::array<std::array<V, kLanes>, kOperands> values;
     std::array<bool, kOperands> given;
   };
 
-  /// A pass's weights, and the outputs that it has given.
+  /// The outputs that a pass has given.
   struct Staged {
     std::array<std::array<V, 2 * kLanes>, kOperands> values;
     std::array<bool, kOperands> given;
@@ -79,6 +81,7 @@ class RowFragment {
   /// A row formula's `at`, for one lane. That is never the label's.
   struct At {
     const RowFragment& fragment;
+    const Weights& weights;
     Staged& staged;
     int lane;
 
@@ -86,7 +89,7 @@ class RowFragment {
     PULLBACK_DEVICE auto operator()(Slot<kIndex, kRole> /*input*/) const {
       const Packs& packs = fragment.inputs_[kIndex];
       if constexpr (kRole == RowRole::Weight) {
-        return staged.values[kIndex][lane];
+        return weights[kIndex][lane];
       } else if constexpr (kRole == RowRole::InputPairs) {
         return Pair{unpack<T>(packs, 2 * lane), unpack<T>(packs, 2 * lane + 1)};
       } else {
@@ -133,15 +136,31 @@ class RowFragment {
     });
   }
 
-  template <class ReduceOp, class Row, class Pass>
-  PULLBACK_DEVICE auto reduce(const RowStarts<Row>& starts, std::uint32_t first,
-                              const Pass& terms) const {
+  template <class Row>
+  static PULLBACK_DEVICE Weights load_weights(const RowStarts<Row>& starts, std::uint32_t first) {
+    Weights weights;
+    for_each_slot<F, RowRole::Weight>([&](auto weight) PULLBACK_PASS {
+      const int bytes = starts.row.port(weight).encoding.bytes;  // 0 if it is absent.
+      auto& values = weights[weight.kIndex];
+      if (bytes == sizeof(T)) {
+        widen<T>({load_reused(starts.at(weight, first, sizeof(T)))}, values);
+      } else if (sizeof(T) == 2 && bytes == sizeof(float)) {
+        const Words* from = starts.at(weight, first, sizeof(float));
+        widen<float>({load_reused(from), load_reused(from + 1)}, values);
+      } else {
+        widen<float>({}, values);
+      }
+    });
+    return weights;
+  }
+
+  template <class ReduceOp, class Pass>
+  PULLBACK_DEVICE auto reduce(const Weights& weights, const Pass& terms) const {
     Staged staged;
-    stage_weights(starts, first, staged);
     const auto chain_from = [&](int head) PULLBACK_PASS {
-      auto totals = multiplied(terms(At{*this, staged, head}));
+      auto totals = multiplied(terms(At{*this, weights, staged, head}));
       PULLBACK_UNROLLED
-      for (int i = 1; i < kChain; ++i) take<ReduceOp>(totals, terms(At{*this, staged, head + i}));
+      for (int i = 1; i < kChain; ++i) take<ReduceOp>(totals, terms(At{*this, weights, staged, head + i}));
       return totals;
     };
     auto totals = chain_from(0);
@@ -151,14 +170,13 @@ class RowFragment {
 
   /// Runs a pass that stores.
   template <class Row, class Pass>
-  PULLBACK_DEVICE void apply(const RowStarts<Row>& starts, std::uint32_t first, const Pass& visit,
+  PULLBACK_DEVICE void apply(const RowStarts<Row>& starts, std::uint32_t first, const Weights& weights, const Pass& visit,
                              Runs* runs = nullptr) const {
     Staged staged;
     staged.given = {};
     staged.runs = runs;
-    stage_weights(starts, first, staged);
     PULLBACK_UNROLLED
-    for (int lane = 0; lane < kLanes; ++lane) visit(At{*this, staged, lane});
+    for (int lane = 0; lane < kLanes; ++lane) visit(At{*this, weights, staged, lane});
 
     for_each_slot<F, RowRole::Output, RowRole::OutputPairs>([&](auto output) PULLBACK_PASS {
       if (!staged.given[output.kIndex]) return;
@@ -172,27 +190,8 @@ class RowFragment {
   }
 
  private:
-  /// Rows share the weights, so each pass reads them from the cache and they take no registers.
-  template <class Row>
-  static PULLBACK_DEVICE void stage_weights(const RowStarts<Row>& starts, std::uint32_t first,
-                                            Staged& staged) {
-    for_each_slot<F, RowRole::Weight>([&](auto weight) PULLBACK_PASS {
-      // An absent one's elements have no size, and a streamed row never has one.
-      const int bytes = kHas<F, RowRole::Labels> ? 0 : starts.row.port(weight).encoding.bytes;
-      auto& values = staged.values[weight.kIndex];
-      if (bytes == sizeof(T)) {
-        widen<T>({load_reused(starts.at(weight, first, sizeof(T)))}, values);
-      } else if (sizeof(T) == 2 && bytes == sizeof(float)) {
-        const Words* from = starts.at(weight, first, sizeof(float));
-        widen<float>({load_reused(from), load_reused(from + 1)}, values);
-      } else {
-        widen<float>({}, values);
-      }
-    });
-  }
-
   template <class From>
-  static PULLBACK_DEVICE void widen(const Packs& packs, std::array<V, 2 * kLanes>& values) {
+  static PULLBACK_DEVICE void widen(const Packs& packs, std::array<V, kLanes>& values) {
     PULLBACK_UNROLLED
     for (int lane = 0; lane < kLanes; ++lane) values[lane] = unpack<From>(packs, lane);
   }

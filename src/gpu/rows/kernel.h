@@ -63,6 +63,9 @@ void walk_rows(PULLBACK_ARGUMENT RowArgs args) {
 
   const auto attributes = attributes_of<F, typename Walker::Scalar::Element>(args);
   typename Walker::Carried carried;
+  if constexpr (requires { requires Walker::kHoldsWeights; }) {
+    Walker(args, group, group, carried).hold_weights();
+  }
   bool is_last = false;
   PULLBACK_ROLLED
   for (Index index = group; !is_last; index += groups) {
@@ -74,12 +77,9 @@ void walk_rows(PULLBACK_ARGUMENT RowArgs args) {
 }
 
 template <class F, class T>
-inline constexpr int kShareOf = resident_share(kColumnSums<F>, kPackBytes / sizeof(T));
-
-template <class F, class T>
 RowKernel lean_kernel() {
   if constexpr (!kHas<F, RowRole::Labels>) {
-    return walk_rows<Resident<F, T, Map<F> ? 1 : kShareOf<F, T>>>;
+    return walk_rows<Resident<F, T, /*kStays=*/true>>;
   } else if constexpr (kHas<F, RowRole::Input>) {
     return walk_rows<Streamed<F, T>>;
   } else {
@@ -87,12 +87,13 @@ RowKernel lean_kernel() {
   }
 }
 
-/// Only where a resident row cannot have 16,384 columns.
+/// Only where a resident row cannot be as wide.
 template <class F, class T>
 RowKernel refetched_kernel() {
-  if constexpr (kColumnSums < F >> 0 &&
-                kShareOf<F, T> * kPackBytes / sizeof(T) * kLargestHeavyGroup < 16384) {
-    return walk_rows<Resident<F, T, 2 * kShareOf<F, T>>>;
+  constexpr int kLanes = kPackBytes / sizeof(T);
+  if constexpr (largest_resident_group(kColumnSums<F>, kLanes) * kResidentPacks * kLanes <
+                kWidestRefetched) {
+    return walk_rows<Resident<F, T, /*kStays=*/false>>;
   } else {
     return nullptr;
   }

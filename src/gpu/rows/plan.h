@@ -21,13 +21,19 @@ inline constexpr int kLargestHeavyGroup = 512;
 
 /// The 16-byte packs of each input that a thread loads together, and can hold.
 inline constexpr int kResidentPacks = 4;
-/// The column sums that it can hold beside them.
+/// The column sums that fit beside them in 128 registers.
 inline constexpr int kResidentSums = 32;
 
-/// A thread's share of a resident row, in packs of so many lanes.
-constexpr int resident_share(int column_sums, int lanes) {
-  return std::min(kResidentPacks, kResidentSums / std::max(column_sums * lanes, 1));
+/// For a resident row, in packs of so many lanes. Half as many threads have twice the registers.
+constexpr int largest_resident_group(int column_sums, int lanes) {
+  if (column_sums == 0) return kLargestGroup;
+  const bool sums_fit = column_sums * lanes * kResidentPacks <= kResidentSums;
+  return sums_fit ? kLargestHeavyGroup : kLargestHeavyGroup / 2;
 }
+
+/// A thread's share of a refetched row.
+inline constexpr int kRefetchedColumns = 32;
+inline constexpr int kWidestRefetched = kRefetchedColumns * kLargestHeavyGroup;
 
 /// The lean kernels take so many axes before the row's. A map's columns make one more.
 inline constexpr int kLeanAxes = 3;

@@ -8,25 +8,27 @@ namespace pullback::gpu {
 /// and keeps its columns from row to row, and so its share of the column sums. In a map, a row is
 /// one fragment.
 ///
-/// A thread has kShare fragments. Where their column sums leave no room for them all, each pass
-/// fetches them again from the cache, a batch at a time.
-template <class F, class T, int kShare>
+/// A thread has kShare fragments. Without kStays, their column sums leave no room for them all, and
+/// each pass fetches them again from the cache, a batch at a time.
+template <class F, class T, bool kStays>
 class Resident : public RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>> {
   using Base = RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>>;
   using Starts = RowStarts<Base>;
   using V = Lane<float>;
   static constexpr int kLanes = kPackBytes / sizeof(T);
-  static constexpr int kSumRegisters = kColumnSums<F> * kShare * kLanes;
-  static constexpr int kBatch = kSumRegisters > kResidentSums ? 2
-                                                              : std::min(kShare, kResidentPacks);
-  static constexpr bool kStays = kBatch == kShare;
+  static constexpr int kShare = Map<F> ? 1 : kStays ? kResidentPacks : kRefetchedColumns / kLanes;
+  static constexpr bool kSumsFit = kColumnSums<F> * kShare * kLanes <= kResidentSums;
+  static constexpr int kBatch = kStays ? kShare : kSumsFit ? kResidentPacks : 2;
   static_assert(!kHas<F, RowRole::RowOutput>, "its sum would need two partial sums for each group");
   using Fragment = RowFragment<F, T, !Map<F> && kStays>;
+  using Weights = typename Fragment::Weights;
 
  public:
   using typename Base::Index;
 
-  static constexpr int kMostThreads = kColumnSums<F> > 0 ? kLargestHeavyGroup : kLargestGroup;
+  static constexpr int kMostThreads = kStays ? largest_resident_group(kColumnSums<F>, kLanes) : kLargestHeavyGroup;
+  /// So few threads have the registers to keep their weights too, widened once for all rows.
+  static constexpr bool kHoldsWeights = kMostThreads < kLargestHeavyGroup;
   static constexpr bool kTakesManyRows = kColumnSums<F> > 0;
   /// 32-bit elements leave time for the tests, and refetched ones no registers for a second copy.
   static constexpr bool kUnswitches = sizeof(T) == 2 && kStays;
@@ -51,6 +53,7 @@ class Resident : public RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>> {
     }
 
     std::array<typename Fragment::Runs, kShare> runs{};
+    std::array<Weights, kHoldsWeights ? kShare : 0> weights;
 
    private:
     PULLBACK_DEVICE void flush(std::array<V, kLanes>& run, V* totals) const {
@@ -75,10 +78,18 @@ class Resident : public RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>> {
     if constexpr (kStays) fetch(Starts(*this), first_column(0));
   }
 
+  PULLBACK_DEVICE void hold_weights() {
+    const Starts starts(*this);
+    PULLBACK_UNROLLED
+    for (int which = 0; which < kShare; ++which) {
+      carried_.weights[which] = Fragment::load_weights(starts, inside_or_0(first_column(which)));
+    }
+  }
+
   template <class ReduceOp, class Pass>
   PULLBACK_DEVICE auto reduce_own(const Pass& terms) {
     const Starts starts(*this);
-    using Terms = decltype(fragments_[0].template reduce<ReduceOp>(starts, 0, terms));
+    using Terms = decltype(fragments_[0].template reduce<ReduceOp>({}, terms));
     using Reducer = Reducing<ReduceOp, Terms>;
     Terms total = Reducer::identity();
     PULLBACK_UNROLLED
@@ -89,7 +100,7 @@ class Resident : public RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>> {
       if (!kStays && which % kBatch == 0) fetch(starts, first);
       const Terms sum = Reducer::combine(
           total,
-          fragments_[which % kBatch].template reduce<ReduceOp>(starts, inside_or_0(first), terms));
+          fragments_[which % kBatch].template reduce<ReduceOp>(weights_of(which, starts, inside_or_0(first)), terms));
       if (is_inside(first)) total = sum;
     }
     return total;
@@ -103,7 +114,7 @@ class Resident : public RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>> {
       const std::uint32_t first = first_column(which);
       if (!is_inside(first)) return;
       if (!kStays && which % kBatch == 0) fetch</*kAgain=*/true>(starts, first);
-      fragments_[which % kBatch].apply(starts, first, visit, &carried_.runs[which]);
+      fragments_[which % kBatch].apply(starts, first, weights_of(which, starts, first), visit, &carried_.runs[which]);
     }
   }
 
@@ -118,6 +129,15 @@ class Resident : public RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>> {
   /// Loading the first column in vain spares a branch.
   PULLBACK_DEVICE std::uint32_t inside_or_0(std::uint32_t column) const {
     return is_inside(column) ? column : 0;
+  }
+
+  /// Rows share the weights, so a pass can read them from the cache.
+  PULLBACK_DEVICE Weights weights_of(int fragment, const Starts& starts, std::uint32_t first) const {
+    if constexpr (kHoldsWeights) {
+      return carried_.weights[fragment];
+    } else {
+      return Fragment::load_weights(starts, first);
+    }
   }
 
   template <bool kAgain = false>

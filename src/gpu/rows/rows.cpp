@@ -43,9 +43,7 @@ int lanes_of(const Rows& launch) { return kPackBytes / static_cast<int>(size_of(
 
 /// For a row that is held in registers.
 std::int64_t resident_threads(const Rows& launch) {
-  const int lanes = lanes_of(launch);
-  const int share = resident_share(row_kernels_for(launch).column_sums, lanes);
-  return std::max(divide_up(launch.width, lanes * share), kSmallestLeanGroup);
+  return std::max(divide_up(launch.width, lanes_of(launch) * kResidentPacks), kSmallestLeanGroup);
 }
 
 /// A step along an axis also takes back the steps of the one inside it.
@@ -62,7 +60,7 @@ class RowsPlan {
         kernels_(row_kernels_for(launch)),
         rows_(element_count(launch.extents)),
         lanes_(lanes_of(launch)),
-        largest_resident_group_(kernels_.column_sums > 0 ? kLargestHeavyGroup : kLargestGroup),
+        largest_resident_group_(largest_resident_group(kernels_.column_sums, lanes_)),
         walk_(choose_walk()) {}
 
   Walk walk() const { return walk_; }
@@ -106,10 +104,11 @@ class RowsPlan {
     if (launch_.width % lanes_ != 0 || launch_.partials > rows_ || !lies_like(RowOperand{})) {
       return Walk::Strided;
     }
-    const std::int64_t threads = resident_threads(launch_);
-    if (kernels_.is_map || threads <= largest_resident_group_) return Walk::Resident;
+    if (kernels_.is_map || resident_threads(launch_) <= largest_resident_group_) {
+      return Walk::Resident;
+    }
     const bool refetches =
-        of_dtype(kernels_.refetched) != nullptr && threads <= 2 * largest_resident_group_;
+        of_dtype(kernels_.refetched) != nullptr && launch_.width <= kWidestRefetched;
     return refetches ? Walk::Refetched : Walk::Strided;
   }
 
@@ -142,7 +141,7 @@ class RowsPlan {
       case Walk::Resident:
         return group_of(resident_threads(launch_), largest_resident_group_);
       case Walk::Refetched:
-        return group_of(divide_up(resident_threads(launch_), 2), largest_resident_group_);
+        return group_of(divide_up(launch_.width, kRefetchedColumns), kLargestHeavyGroup);
       case Walk::Streamed:
         return group_of(std::max(packs / kStreamedPacksPerThread,
                                  std::min<std::int64_t>(packs / 2, kShuffleLanes)),
@@ -230,9 +229,10 @@ std::int64_t partials_of(const Rows& launch) {
   const RowOperand& sums =
       *std::ranges::find(launch.operands, RowRole::ColumnSum, &RowOperand::role);
   const std::int64_t bytes_each = column_sums * launch.partial_pitch(sums) * bytes;
-  const int size = group_of(resident_threads(launch), kLargestHeavyGroup);
+  const int largest = largest_resident_group(column_sums, lanes_of(launch));
+  const int size = group_of(resident_threads(launch), largest);
   const std::int64_t groups =
-      std::min({kMultiprocessors * (kLargestHeavyGroup / size), rows / kFewestRowsPerPartial,
+      std::min({kMultiprocessors * (largest / size), rows / kFewestRowsPerPartial,
                 kMostColumnSumBytes / bytes_each, limits().blocks});
   return std::max<std::int64_t>(groups & -2, 2);
 }

@@ -45,8 +45,8 @@ class Streamed : public RowElements<F, float, LeanPlace<kLeanAxes>> {
     const RowStarts<Streamed> starts(*this);
     stream</*kBackwards=*/false>(
         starts,
-        [&](const Fragment& fragment, std::uint32_t first) PULLBACK_PASS {
-          step = Reducer::combine(step, fragment.template reduce<ReduceOp>(starts, first, terms));
+        [&](const Fragment& fragment, std::uint32_t /*first*/) PULLBACK_PASS {
+          step = Reducer::combine(step, fragment.template reduce<ReduceOp>(/*weights=*/{}, terms));
         },
         [&]() PULLBACK_PASS {
           totals.add(step);
@@ -64,7 +64,7 @@ class Streamed : public RowElements<F, float, LeanPlace<kLeanAxes>> {
     stream</*kBackwards=*/true>(
         starts,
         [&](const Fragment& fragment, std::uint32_t first)
-            PULLBACK_PASS { fragment.apply(starts, first, visit); },
+            PULLBACK_PASS { fragment.apply(starts, first, /*weights=*/{}, visit); },
         []() PULLBACK_PASS {});
   }
 
