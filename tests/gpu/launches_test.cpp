@@ -135,6 +135,17 @@ TEST_F(Launches, ALargeNormIsTwo) {
   EXPECT_EQ(kernels_of({"p_norm", {values({20001})}}), "rows/4 rows/8");
 }
 
+TEST_F(Launches, NothingStandsByForALargeNormOfDoubles) {
+  const Context& ctx = target().context;
+  constexpr Index kSide = 1025;
+  for (const double value : {3.0, 0x1p600}) {  // The second's square overflows.
+    const Tensor x = full(ctx, {kSide, kSide}, value, {DType::Float64});
+    Tensor norm;
+    EXPECT_EQ(kernels_of([&] { p_norm(ctx, x, {}, &norm); }), "rows/8 rows/8");
+    EXPECT_DOUBLE_EQ(static_cast<double>(read(norm).to_vector().at(0)), kSide * value);
+  }
+}
+
 TEST_F(Launches, TheGradientOfANormIsLean) {
   for (const DType dtype : kDTypes) {
     dtype_ = dtype;

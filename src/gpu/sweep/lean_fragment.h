@@ -126,7 +126,7 @@ class ElementFragment {
   using Formula = F;
   using Wide = W;
   static constexpr int kLanes = 1;
-  static constexpr int kAhead = F::kLightReduction && sizeof(W) == 4 ? 4 : 1;
+  static constexpr int kAhead = F::kLightReduction ? 4 : 1;
   using Lanes = std::array<Lane<W>, 1>;
 
   PULLBACK_DEVICE void fetch(const MapArgs<W>& args, std::uint32_t index) {

@@ -1,6 +1,8 @@
 #include "gpu/sweep/lean_launch.h"
 
+#include <algorithm>
 #include <bit>
+#include <cstdlib>
 
 #include "gpu/runtime/runtime.h"
 #include "plan/axes.h"
@@ -67,8 +69,19 @@ bool LeanLaunch::try_packs(const PackKernels& kernels, int bytes) {
   return walk_ != Walk::Columns || plan_columns();
 }
 
+/// Then a thread's four loads keep as many bytes in flight as two packs would, and are coalesced.
+bool LeanLaunch::reduces_long_runs_of_doubles() const {
+  const int innermost = sweep_.extents.size() - 1;
+  return sweep_.dtype == DType::Float64 && is_reduced(innermost) &&
+         sweep_.extents[innermost] >= kShuffleLanes * kTermsPerThread &&
+         std::ranges::all_of(sweep_.inputs, [&](const Operand& input) {
+           return !input || std::abs(input.strides[innermost]) <= 1;
+         });
+}
+
 bool LeanLaunch::try_elements() {
-  if (formula_.single_norms == nullptr || element_count(sweep_.extents) > kMostLoneElements) {
+  if (formula_.single_norms == nullptr) return false;
+  if (element_count(sweep_.extents) > kMostLoneElements && !reduces_long_runs_of_doubles()) {
     return false;
   }
   walk_ = Walk::Elements;

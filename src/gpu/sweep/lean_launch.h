@@ -26,6 +26,7 @@ class LeanLaunch {
 
   bool is_reduced(int axis) const;
   bool try_packs(const PackKernels& kernels, int bytes);
+  bool reduces_long_runs_of_doubles() const;
   bool try_elements();
   bool lay_out(int movable, int lanes);
   bool fits(int in) const;
