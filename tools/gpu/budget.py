@@ -36,7 +36,7 @@ ALLOWANCES = [
     Allowance(r"<AnyPower>, float", 10.5, "a general power"),
     Allowance(r"<CrossEntropy<true, \w+>, BFloat16", 17.5, "a tanh for each logit"),
     Allowance(r"<CrossEntropy<true, \w+>, float", 9, "a tanh for each logit"),
-    Allowance(r"<NormalizationGrad<true, false>, BFloat16", 7.2, "column sums fill the registers"),
+    Allowance(r"<NormalizationGrad<true, false>, BFloat16, false", 6.5, "a row of over 8,192"),
     Allowance(r"Gated<(GeluErf|Tanh)>, BFloat16", 6.4, "a polynomial, and the clamps"),
     Allowance(r"InterleavedGatedGrad<GeluErf>, BFloat16", 5.3, "a polynomial, and the clamps"),
 ]
