@@ -90,6 +90,16 @@ foreach(target IN LISTS PULLBACK_TARGETS)
   # Tables of loops are instantiated in files of their own, which hold no function.
   target_compile_options(pullback_${target} PRIVATE
     "$<$<CXX_COMPILER_ID:Clang>:-Wno-undefined-var-template;-Wno-pragma-clang-attribute>")
+  # Only old processors run these loops, so they go without passes that cost much and give little.
+  if(target STREQUAL "sse4" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    target_compile_options(pullback_${target} PRIVATE -fno-tree-vrp -fno-tree-pta -fno-tree-pre
+      -fno-gcse -fno-expensive-optimizations -fno-schedule-insns2)
+  endif()
+  # Parsing the intrinsics takes two seconds a file. ccache and clang-tidy need the plain header.
+  if(target MATCHES "avx|sse" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU"
+      AND NOT CMAKE_CXX_COMPILER_LAUNCHER AND NOT CMAKE_EXPORT_COMPILE_COMMANDS)
+    target_precompile_headers(pullback_${target} PRIVATE cpu/simd/storage.h)
+  endif()
 
   string(TOUPPER ${target} upper)
   target_compile_definitions(pullback_host PRIVATE PULLBACK_HAS_${upper})

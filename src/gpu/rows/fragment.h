@@ -160,7 +160,8 @@ class RowFragment {
     const auto chain_from = [&](int head) PULLBACK_PASS {
       auto totals = multiplied(terms(At{*this, weights, staged, head}));
       PULLBACK_UNROLLED
-      for (int i = 1; i < kChain; ++i) take<ReduceOp>(totals, terms(At{*this, weights, staged, head + i}));
+      for (int i = 1; i < kChain; ++i)
+        take<ReduceOp>(totals, terms(At{*this, weights, staged, head + i}));
       return totals;
     };
     auto totals = chain_from(0);
@@ -170,7 +171,8 @@ class RowFragment {
 
   /// Runs a pass that stores.
   template <class Row, class Pass>
-  PULLBACK_DEVICE void apply(const RowStarts<Row>& starts, std::uint32_t first, const Weights& weights, const Pass& visit,
+  PULLBACK_DEVICE void apply(const RowStarts<Row>& starts, std::uint32_t first,
+                             const Weights& weights, const Pass& visit,
                              Runs* runs = nullptr) const {
     Staged staged;
     staged.given = {};

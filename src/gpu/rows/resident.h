@@ -26,7 +26,8 @@ class Resident : public RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>> {
  public:
   using typename Base::Index;
 
-  static constexpr int kMostThreads = kStays ? largest_resident_group(kColumnSums<F>, kLanes) : kLargestHeavyGroup;
+  static constexpr int kMostThreads =
+      kStays ? largest_resident_group(kColumnSums<F>, kLanes) : kLargestHeavyGroup;
   /// So few threads have the registers to keep their weights too, widened once for all rows.
   static constexpr bool kHoldsWeights = kMostThreads < kLargestHeavyGroup;
   static constexpr bool kTakesManyRows = kColumnSums<F> > 0;
@@ -98,9 +99,9 @@ class Resident : public RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>> {
       // Given a way out of a batch, the compiler would put off each load until its use.
       if ((kStays || which % kBatch == 0) && !is_inside(first)) break;
       if (!kStays && which % kBatch == 0) fetch(starts, first);
-      const Terms sum = Reducer::combine(
-          total,
-          fragments_[which % kBatch].template reduce<ReduceOp>(weights_of(which, starts, inside_or_0(first)), terms));
+      const Terms sum =
+          Reducer::combine(total, fragments_[which % kBatch].template reduce<ReduceOp>(
+                                      weights_of(which, starts, inside_or_0(first)), terms));
       if (is_inside(first)) total = sum;
     }
     return total;
@@ -114,7 +115,8 @@ class Resident : public RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>> {
       const std::uint32_t first = first_column(which);
       if (!is_inside(first)) return;
       if (!kStays && which % kBatch == 0) fetch</*kAgain=*/true>(starts, first);
-      fragments_[which % kBatch].apply(starts, first, weights_of(which, starts, first), visit, &carried_.runs[which]);
+      fragments_[which % kBatch].apply(starts, first, weights_of(which, starts, first), visit,
+                                       &carried_.runs[which]);
     }
   }
 
@@ -132,7 +134,8 @@ class Resident : public RowElements<F, float, LeanPlace<kLeanAxes + Map<F>>> {
   }
 
   /// Rows share the weights, so a pass can read them from the cache.
-  PULLBACK_DEVICE Weights weights_of(int fragment, const Starts& starts, std::uint32_t first) const {
+  PULLBACK_DEVICE Weights weights_of(int fragment, const Starts& starts,
+                                     std::uint32_t first) const {
     if constexpr (kHoldsWeights) {
       return carried_.weights[fragment];
     } else {

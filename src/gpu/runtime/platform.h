@@ -52,7 +52,8 @@
 #include <dlfcn.h>
 #endif
 
-#if defined(__CUDACC__)
+// Since sm_80 each conversion is one instruction, which spares the build these long headers.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #endif
@@ -251,7 +252,7 @@ PULLBACK_DEVICE std::uint32_t to_float16(float low, float high) {
 PULLBACK_DEVICE std::uint32_t to_bfloat16(float low, float high) {
   return std::uint32_t{hip_bfloat16(high).data} << 16 | hip_bfloat16(low).data;
 }
-#else
+#elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
 PULLBACK_DEVICE float from_float16(std::uint16_t bits) {
   return __half2float(__ushort_as_half(bits));
 }
@@ -260,6 +261,22 @@ PULLBACK_DEVICE std::uint32_t to_float16(float low, float high) {
 }
 PULLBACK_DEVICE std::uint32_t to_bfloat16(float low, float high) {
   return __builtin_bit_cast(std::uint32_t, __nv_bfloat162_raw(__floats2bfloat162_rn(low, high)));
+}
+#else
+PULLBACK_DEVICE float from_float16(std::uint16_t bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+PULLBACK_DEVICE std::uint32_t to_float16(float low, float high) {
+  std::uint32_t word;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+PULLBACK_DEVICE std::uint32_t to_bfloat16(float low, float high) {
+  std::uint32_t word;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
 }
 #endif
 

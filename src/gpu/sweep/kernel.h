@@ -167,7 +167,8 @@ SweepKernel<W> kernel_of() {
 
 template <class Formula, class Formulas, class F = Peers<Formula, Formulas>>
 SharedKernels shared_kernels_of() {
-  return {F::template kChoice<Formula>, kernel_of<F, float, 2>(),
+  return {F::template kChoice<Formula>,
+          kernel_of<F, float, 2>(),
           {kernel_of<F, float>(), kernel_of<F, double>(), kernel_of<F, std::uint32_t>(),
            kernel_of<F, std::uint64_t>()}};
 }

@@ -78,8 +78,8 @@ void TiledLaunch::start(SweepKernel<W> kernel, Stream stream, std::byte* scratch
     totals = partials_.target(scratch);
     tiler.replace(kFirstOutput + sweep_.reduced, &totals);
   }
-  SweepArgs<W> args{sweep_.run_if, kernels_.choice, math::constants_for<W>(sweep_.parameters), ReducePlan{},
-                    tiler.tiling(partials_.steps_per_chunk())};
+  SweepArgs<W> args{sweep_.run_if, kernels_.choice, math::constants_for<W>(sweep_.parameters),
+                    ReducePlan{}, tiler.tiling(partials_.steps_per_chunk())};
   args.reduce.output = sweep_.reduced;
   if (sweep_.reduced >= 0) {
     args.reduce.steps = tiler.steps();

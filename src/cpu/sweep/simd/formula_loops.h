@@ -54,6 +54,9 @@ class Reader {
 /// multiplies, and its third output in case that is wanted, runs out of registers.
 enum class Given : std::uint8_t { Nothing, Adds, Multiplies };
 
+/// They double a family's build time, which SSE4's few processors do not repay.
+inline constexpr bool kHasGivenLoops = HWY_TARGET != HWY_SSE4;
+
 template <class F, class T, class Inputs = std::make_index_sequence<F::kInputs>,
           class Outputs = std::make_index_sequence<F::kOutputs>>
 struct Loop;
@@ -69,7 +72,7 @@ struct Loop<F, T, std::index_sequence<kIn...>, std::index_sequence<kOut...>> {
   template <bool kFourTiles>
   static void apply(const void* constants, const LoopArgs& args, std::int64_t count) {
     const auto& c = *static_cast<const math::Constants<W>*>(constants);
-    if constexpr (F::kIsFusedGrad) {
+    if constexpr (F::kIsFusedGrad && kHasGivenLoops) {
       if (args.outputs[2] == nullptr && !c.from_output) {
         return c.multiply ? start<false, Given::Multiplies>(c, args, count)
                           : start<false, Given::Adds>(c, args, count);
