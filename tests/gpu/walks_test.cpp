@@ -82,6 +82,13 @@ TEST_F(Walks, TheWidestNormsFillABlock) {
   }
 }
 
+TEST_F(Walks, ALayerNormsBackwardStaysInRegistersUpTo8192Columns) {
+  for (const Index width : {8192, 8200}) {
+    check_both(normalization_call("layer_norm", unequal_rows(DType::BFloat16, 3, width), 1e-6),
+               Walk::Resident, width == 8192 ? Walk::Resident : Walk::Refetched);
+  }
+}
+
 TEST_F(Walks, TransposedHeadsAreLean) {
   for (const DType dtype : kLeanDTypes) {
     const Placed heads(random_.values(dtype, {2, 5, 3, 128}));

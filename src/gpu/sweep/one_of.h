@@ -7,11 +7,12 @@
 namespace pullback::gpu {
 
 template <class F, class G>
-inline constexpr bool kAreAlike =
-    F::kInputs == G::kInputs&& F::kWideInputs == G::kWideInputs&& F::kGuard ==
-    G::kGuard&& F::kOutputs == G::kOutputs&& F::kDomain == G::kDomain&& F::kMayStore ==
-    G::kMayStore&& F::kMayAccumulate == G::kMayAccumulate&& F::kMayReduce ==
-    G::kMayReduce&& std::is_same_v<typename F::ReduceOp, typename G::ReduceOp>;
+constexpr bool are_alike() {
+  return F::kInputs == G::kInputs && F::kWideInputs == G::kWideInputs && F::kGuard == G::kGuard &&
+         F::kOutputs == G::kOutputs && F::kDomain == G::kDomain && F::kMayStore == G::kMayStore &&
+         F::kMayAccumulate == G::kMayAccumulate && F::kMayReduce == G::kMayReduce &&
+         std::is_same_v<typename F::ReduceOp, typename G::ReduceOp>;
+}
 
 /// Formulas that are alike, with the traits that they share. A `choice` is a place among them.
 template <class First, class... Others>
@@ -41,7 +42,7 @@ template <class... F>
 OneOf<F...> one_of(math::List<F...> formulas);
 template <class F, class... G>
 typename math::Concatenated<
-    math::List<std::conditional_t<kAreAlike<F, G>, math::List<G>, math::List<>>...>>::Type
+    math::List<std::conditional_t<are_alike<F, G>(), math::List<G>, math::List<>>...>>::Type
 those_like(math::List<G...> formulas);
 
 /// The OneOf that F is in, among a List of formulas.
