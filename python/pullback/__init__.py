@@ -11,6 +11,7 @@ from pullback._ops.cross_entropy import cross_entropy, cross_entropy_grad
 from pullback._ops.expand import expand, expand_as, expand_as_grad, expand_grad
 from pullback._ops.fused import fused_elemwise_activation, fused_elemwise_activation_grad
 from pullback._ops.gated import gated, gated_grad
+from pullback._ops.nearest import nearest, nearest_grad
 from pullback._ops.norm import dist, dist_grad, p_norm, p_norm_grad
 from pullback._ops.normalization import (
     add_rms_norm,
@@ -20,7 +21,7 @@ from pullback._ops.normalization import (
     rms_norm,
     rms_norm_grad,
 )
-from pullback._ops.pairwise import cdist, cdist_grad, nearest, nearest_grad
+from pullback._ops.pairwise import cdist, cdist_grad
 from pullback._ops.rope import rope, rope_grad
 from pullback._ops.swiglu import swiglu, swiglu_grad
 from pullback._ops.triangle import tril, tril_grad, triu, triu_grad

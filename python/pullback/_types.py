@@ -9,6 +9,7 @@ Accumulate: TypeAlias = bool | Sequence[bool]
 Axes: TypeAlias = int | Sequence[int] | None
 DType: TypeAlias = Any
 Functors: TypeAlias = str | Sequence[str]
+Lengths: TypeAlias = Any  # None, or integers of a batch's shape: one, a list or an array.
 Needs: TypeAlias = Sequence[bool]
 Outputs: TypeAlias = Sequence[Array | None] | None
 

@@ -17,10 +17,13 @@ p_norm_grad(x, grad, p=2.0, axis=None, *, keepdim=False, result=None, accumulate
 dist(x, y, p=2.0, axis=None, *, keepdim=False, dtype=None, out=None)
 dist_grad(x, y, grad, p=2.0, axis=None, *, keepdim=False, result=None, needs=(True, True), \
 accumulate=False, out=None)
-cdist(x1, x2, p=2.0, *, out=None)
-cdist_grad(x1, x2, grad, p=2.0, *, result=None, needs=(True, True), accumulate=False, out=None)
-nearest(x1, x2, p=2.0, *, k=1, out=None)
-nearest_grad(x1, x2, indices, grad, p=2.0, *, needs=(True, True), accumulate=False, out=None)
+cdist(x1, x2, p=2.0, *, squared=False, out=None)
+cdist_grad(x1, x2, grad, p=2.0, *, squared=False, result=None, needs=(True, True), \
+accumulate=False, out=None)
+nearest(x1, x2, p=2.0, *, k=1, squared=False, lengths1=None, lengths2=None, exclude_self=False, \
+out=None)
+nearest_grad(x1, x2, indices, grad, p=2.0, *, squared=False, needs=(True, True), \
+accumulate=False, out=None)
 fused_elemwise_activation(x, y, functors, *, axis=None, scale=None, save_intermediate=False, \
 out=None)
 fused_elemwise_activation_grad(x, y, grad, functors, *, axis=None, scale=None, result=None, \

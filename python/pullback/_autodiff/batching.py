@@ -43,7 +43,7 @@ def leading(fw: Framework, array: Array, axis: int | None, extent: int) -> Array
 
 def decomposed(fw: Framework, op: Op, inputs: Arrays) -> Arrays:
     """For the framework to map, where `batch` cannot."""
-    return dtypes.cast(fw, op.decomposed(fw, *inputs), dtypes.of_outputs(fw, op, inputs[0].dtype))
+    return dtypes.cast(fw, op.decomposed(fw, *inputs), dtypes.of_outputs(fw, op, inputs))
 
 
 def decomposed_backward(fw: Framework, op: Op, values: Arrays, needs: Flags) -> Arrays:

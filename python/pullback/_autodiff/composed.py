@@ -18,5 +18,6 @@ def forward(fw: Framework, op: Op, inputs: Arrays) -> Arrays:
 
 def rounded(fw: Framework, op: Op, outputs: Arrays, dtype: DType) -> Arrays:
     """Gives only the public outputs."""
+    dtype = fw.wide_type(dtype) if op.stays_wide() else dtype
     pairs = zip(outputs[: op.public_outputs], op.outputs.values(), strict=False)
     return [fw.cast(output, dtype) if role == "values" else output for output, role in pairs]

@@ -5,10 +5,16 @@ from pullback._autodiff.op import Op
 from pullback._types import Arrays, DType
 
 
-def of_outputs(fw: Framework, op: Op, dtype: DType) -> list[DType]:
-    """For a call in this dtype."""
+def of_call(fw: Framework, op: Op, inputs: Arrays) -> DType:
+    """For inputs that are promoted."""
+    is_mixed = op.mixes_dtypes and inputs[0].dtype != inputs[1].dtype
+    return fw.xp.float32 if is_mixed else inputs[0].dtype
+
+
+def of_outputs(fw: Framework, op: Op, inputs: Arrays) -> list[DType]:
+    dtype = of_call(fw, op, inputs)
     wide = fw.wide_type(dtype)
-    by_role = {"values": wide if op.wide_result else dtype, "wide": wide}
+    by_role = {"values": wide if op.wide_result or op.stays_wide() else dtype, "wide": wide}
     return [by_role[role] if role in by_role else fw.index_type() for role in op.outputs.values()]
 
 

@@ -56,16 +56,30 @@ class Framework:
         """A constant that keeps its digits in arithmetic with this array."""
         return value
 
+    def divided(self, array: Array, constant: Array) -> Array:
+        return array / constant
+
     def zeros(self, like: Array, shape: Extents) -> Array:
         return self.xp.zeros(shape, dtype=like.dtype, device=like.device)
 
-    def width(self, array: Array) -> Any:
-        """The extent of the last axis, also in a graph that does not know it yet."""
-        return array.shape[-1]
+    def beside(self, value: Any, like: Any) -> Array:
+        """A number, a list or an array of the CPU, as an array that can be used with this one."""
+        raise NotImplementedError
+
+    def extent(self, array: Array, axis: int) -> Any:
+        """Also in a graph that does not know it yet."""
+        return array.shape[axis]
+
+    def may_be_zero(self, extent: Any) -> bool:
+        """Now, or when a program that is being traced runs."""
+        return not isinstance(extent, int) or extent == 0
+
+    def arange(self, count: Any, like: Array) -> Array:
+        return self.xp.arange(count, device=like.device)
 
     def columns(self, like: Array) -> Array:
         """0, 1, ... along its last axis."""
-        return self.xp.arange(self.width(like), device=like.device)
+        return self.arange(self.extent(like, -1), like)
 
     def held(self, where: Array, value: float, array: Array) -> Array:
         """It has this value there, and no derivative."""

@@ -34,6 +34,11 @@ class Op:
     broadcasts: ClassVar[bool] = True
     takes_complex: ClassVar[bool] = False  # In its composed form.
     wide_result: ClassVar[bool] = False  # Its `dtype` can ask for float32, which the backward uses.
+    mixes_dtypes: ClassVar[bool] = (
+        False  # Of its first two inputs, one may be 16-bit beside float32.
+    )
+    # The last inputs, which count the real rows of the first ones. The backward does not take them.
+    lengths: ClassVar[tuple[str, ...]] = ()
     # (xp, matrix) -> the framework's own op of this kind, to learn what autocast makes of it.
     counterpart: ClassVar[Any] = None
     # An optional last output that only the backward uses. The flag `save_<name>` asks for it.
@@ -64,6 +69,14 @@ class Op:
         """The public outputs in array operations, from wide inputs. It need not be canonical."""
         raise NotImplementedError
 
+    def recomposed(self, fw: Framework, inputs: Arrays, kept: Array) -> Arrays:
+        """`composed`, from what the backward has. An input that it does not read is zeros."""
+        return self.composed(fw, *inputs)
+
+    def stays_wide(self) -> bool:
+        """Whether its caller wants the results in the wide type."""
+        return False
+
     def reads(self) -> Flags:
         """Whether the backward needs the values of each input."""
         return self._reads
@@ -73,13 +86,12 @@ class Op:
         return self._keeps_output
 
     def canonical(self, shapes: Sequence[Extents]) -> tuple["Op", Sequence[Extents]]:
-        """The same op for inputs that are padded with 1s to one rank, and their shapes then.
+        """The same op for inputs that are padded with 1s to full rank, and their shapes then.
 
         The methods below need that form. It holds no extent of an input, so it suits a shard too.
         """
-        rank = rank_of(shapes)
-        shapes = [padded(shape, rank) for shape in shapes]
-        labels = self.subscripts(rank).inputs
+        labels = self.subscripts(rank_of(shapes)).inputs
+        shapes = list(map(padded, shapes, map(len, labels)))
         extents = extents_by_label(labels, shapes)
         summed = {
             f"{name}_summed": tuple(
@@ -94,6 +106,10 @@ class Op:
         """For inputs of this rank."""
         axes = tuple(range(rank))
         return Subscripts([axes] * len(self.inputs), [axes] * len(self.outputs))
+
+    def forward_subscripts(self, shapes: Sequence[Extents]) -> Subscripts:
+        """To shard a forward by. It may need more whole axes than its derivatives do."""
+        return self.subscripts(rank_of(shapes))
 
     def matched_labels(self, rank: int) -> Sequence[Hashable]:
         """Those on which the inputs must be equal, and do not broadcast."""
@@ -215,7 +231,7 @@ class Op:
 
     def forward_attributes(self, is_16_bit: bool) -> dict[str, Any]:
         """What `kernel` takes."""
-        if self.wide_result and is_16_bit:
+        if is_16_bit and (self.wide_result or self.stays_wide()):
             return vars(self) | {"dtype": "float32"}
         return vars(self) | self.requests if self.requests else vars(self)
 

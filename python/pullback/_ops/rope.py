@@ -44,7 +44,7 @@ class Rope(Op):
     interleaved: bool
 
     def _pairs(self, fw: Framework, x: Array, table: Array) -> Arrays:
-        h = fw.width(table)
+        h = fw.extent(table, -1)
         if self.interleaved:
             return x[..., 0 : 2 * h : 2], x[..., 1 : 2 * h : 2]
         return x[..., :h], x[..., h : 2 * h]
@@ -57,7 +57,7 @@ class Rope(Op):
         a, b = self._pairs(fw, x, table)
         turned = [total(product(a, cos), product(-b, sin)), total(product(b, cos), product(a, sin))]
         parts = [fw.interleave(*turned)] if self.interleaved else turned
-        rest = x[..., 2 * fw.width(table) :]
+        rest = x[..., 2 * fw.extent(table, -1) :]
         if not is_known_as(rest.shape[-1], 0):
             parts.append(rest if copies else fw.xp.zeros_like(rest))
         return fw.concat(parts, -1) if len(parts) > 1 else parts[0]

@@ -8,6 +8,7 @@ with needing_extra("jax"):
 from pullback.jax._functions import (
     add_rms_norm,
     cdist,
+    chamfer,
     cross_entropy,
     dist,
     expand,
@@ -28,6 +29,7 @@ from pullback.jax._head import linear_cross_entropy
 __all__ = [
     "add_rms_norm",
     "cdist",
+    "chamfer",
     "cross_entropy",
     "dist",
     "expand",

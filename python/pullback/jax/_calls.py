@@ -27,7 +27,7 @@ class Jax(JaxArrays):
     def forward(self, op: Op, *inputs: Array) -> Arrays:
         if op.couples_rows():  # Until it is compiled, nobody knows whether the rows are sharded.
             return op.decomposed(self, *inputs)
-        of_outputs = map(np.dtype, dtypes.of_outputs(self, op, inputs[0].dtype))
+        of_outputs = map(np.dtype, dtypes.of_outputs(self, op, inputs))
         types = tuple(zip(op.output_shapes(shapes_of(inputs)), of_outputs, strict=True))
         return Forward(op, types)(*inputs)
 
@@ -74,7 +74,7 @@ class Forward(Call):
     """Its operands are the inputs."""
 
     def subscripts(self, operands: Arrays) -> Subscripts:
-        return self.op.subscripts(rank_of(shapes_of(operands)))
+        return self.op.forward_subscripts(shapes_of(operands))
 
     def kernel(self, operands: Arrays) -> Kernel:
         attributes = self.op.forward_attributes(JAX.is_16_bit(operands[0]))
@@ -136,8 +136,8 @@ class Backward(Call):
                 inputs[i] = JAX.zeros(grads[0], kind[0] if kind else (1,) * grads[0].ndim)
 
         def function(varied: dict[int, Array]) -> list[Array]:
-            outputs = op.composed(JAX, *[varied.get(i, value) for i, value in enumerate(inputs)])
-            pairs = zip(outputs, grads, strict=False)
+            values = [varied.get(i, value) for i, value in enumerate(inputs)]
+            pairs = zip(op.recomposed(JAX, values, saved[-1]), grads, strict=False)
             return [None if g is None else JAX.broadcast_to(y, g.shape) for y, g in pairs]
 
         needed = {i: inputs[i] for i, kind in enumerate(types) if kind}

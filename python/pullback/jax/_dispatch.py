@@ -6,10 +6,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from pullback._autodiff import composed
+from pullback._autodiff import composed, dtypes
 from pullback._autodiff.checks import check, needs_composed_form
 from pullback._autodiff.op import OPS, Op
-from pullback._autodiff.promotion import conformed, shares_dtype
+from pullback._autodiff.promotion import conformed, is_mixed, shares_dtype, with_lengths
 from pullback._autodiff.shapes import shapes_of, with_unit_axes
 from pullback._types import Arrays
 from pullback.jax._calls import JAX
@@ -21,8 +21,8 @@ def apply(name: str, given: Arrays, attributes: dict[str, Any]) -> Any:
     """The op's one output, or a tuple of them."""
     kind = OPS[name]
     op = kind.of(JAX, attributes)
-    inputs = promoted(kind, given)
-    dtype, shapes = inputs[0].dtype, shapes_of(inputs)
+    inputs = promoted(kind, with_lengths(JAX, kind, given))
+    dtype, shapes = dtypes.of_call(JAX, op, inputs), shapes_of(inputs)
     check(kind, op, shapes, [None if x is None else x.dtype for x in inputs], _hint)
     if needs_composed_form(kind, dtype):
         outputs = composed.forward(JAX, op, inputs)
@@ -35,6 +35,8 @@ def apply(name: str, given: Arrays, attributes: dict[str, Any]) -> Any:
 
 def promoted(kind: type[Op], given: Arrays) -> Arrays:
     inputs = [_operand(kind, name, value) for name, value in zip(kind.inputs, given, strict=True)]
+    if is_mixed(JAX, kind, inputs):
+        return inputs
     dtype = jnp.result_type(*itertools.compress(inputs, shares_dtype(kind, inputs)))
     roles = kind.inputs.values()
     return [conformed(JAX, x, role, dtype) for x, role in zip(inputs, roles, strict=True)]

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import erfc
 
@@ -23,8 +24,18 @@ class JaxArrays(Framework):
     def index_type(self) -> DType:
         return jax.dtypes.canonicalize_dtype("int64")
 
-    def columns(self, like: Array) -> Array:
-        return jnp.arange(like.shape[-1])
+    def beside(self, value: Any, like: Any) -> Array:
+        """An array that is committed to no device goes where the others are."""
+        is_committed = isinstance(value, Array) and self.is_constant(value) and value.committed
+        if is_committed and [device.platform for device in value.devices()] == ["cpu"]:
+            value = jax.device_get(value)
+        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "iu":
+            limits = np.iinfo(self.index_type())  # JAX would wrap it into the range.
+            value = value.astype(np.int64).clip(limits.min, limits.max)
+        return jnp.asarray(value)
+
+    def arange(self, count: Any, like: Array) -> Array:
+        return jnp.arange(count)
 
     def zeros(self, like: Array, shape: Extents) -> Array:
         return jnp.zeros_like(like, shape=shape)

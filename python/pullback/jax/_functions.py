@@ -10,7 +10,9 @@ from jax.typing import ArrayLike
 from pullback import _core
 from pullback._autodiff.arguments import either, shape_argument
 from pullback._autodiff.op import OPS
-from pullback._types import Axes, Functors
+from pullback._ops.chamfer import chamfer_distance
+from pullback._types import Axes, Functors, Lengths
+from pullback.jax._calls import JAX
 from pullback.jax._dispatch import apply, promoted
 
 
@@ -165,15 +167,49 @@ def dist(
     return apply("dist", (x, y), {"p": p, "axis": axis, "keepdim": keepdim})
 
 
-def cdist(x1: ArrayLike, x2: ArrayLike, p: float = 2.0, compute_mode: str | None = None) -> Array:
+def cdist(
+    x1: ArrayLike,
+    x2: ArrayLike,
+    p: float = 2.0,
+    compute_mode: str | None = None,
+    *,
+    squared: bool = False,
+) -> Array:
     """Gives the distances between the rows of x1 and of x2. `compute_mode` is ignored."""
-    return apply("cdist", (x1, x2), {"p": p})
+    return apply("cdist", (x1, x2), {"p": p, "squared": squared})
 
 
-def nearest(x1: ArrayLike, x2: ArrayLike, p: float = 2.0, *, k: int = 1) -> tuple[Array, Array]:
+def nearest(
+    x1: ArrayLike,
+    x2: ArrayLike,
+    p: float = 2.0,
+    *,
+    k: int = 1,
+    squared: bool = False,
+    lengths1: Lengths = None,
+    lengths2: Lengths = None,
+    exclude_self: bool = False,
+) -> tuple[Array, Array]:
     """Gives each row of x1 its k nearest rows of x2: their distances and their indices."""
-    distances, indices = apply("nearest", (x1, x2), {"p": p, "k": k})
+    attributes = {"p": p, "k": k, "squared": squared, "exclude_self": exclude_self}
+    distances, indices = apply("nearest", (x1, x2, lengths1, lengths2), attributes)
     return distances, indices
+
+
+def chamfer(
+    x1: ArrayLike,
+    x2: ArrayLike,
+    p: float = 2.0,
+    *,
+    squared: bool | None = None,
+    lengths1: Lengths = None,
+    lengths2: Lengths = None,
+    reduction: str = "mean",
+    directions: str = "both",
+) -> Array:
+    """Gives each pair of clouds the reduced distances from each row to its nearest in the other."""
+    options = squared, lengths1, lengths2, reduction, directions
+    return chamfer_distance(JAX, apply, x1, x2, p, *options)
 
 
 def tril(x: ArrayLike, diagonal: int = 0) -> Array:

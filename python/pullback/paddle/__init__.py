@@ -8,6 +8,7 @@ with needing_extra("paddle"):
 from pullback.paddle._functions import (
     add_rms_norm,
     cdist,
+    chamfer,
     cross_entropy,
     dist,
     expand,
@@ -27,6 +28,7 @@ from pullback.paddle._functions import (
 __all__ = [
     "add_rms_norm",
     "cdist",
+    "chamfer",
     "cross_entropy",
     "dist",
     "expand",

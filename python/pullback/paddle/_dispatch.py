@@ -13,7 +13,13 @@ from pullback._autodiff import composed
 from pullback._autodiff.arguments import check_operands, shape_argument
 from pullback._autodiff.checks import check, needs_composed_form
 from pullback._autodiff.op import OPS, Op
-from pullback._autodiff.promotion import conformed, fits_16_bits, shares_dtype
+from pullback._autodiff.promotion import (
+    conformed,
+    fits_16_bits,
+    is_mixed,
+    shares_dtype,
+    with_lengths,
+)
 from pullback._autodiff.shapes import rank_of, shapes_of, with_unit_axes
 from pullback._types import Arrays, Extents
 from pullback.paddle._autograd import PADDLE
@@ -25,6 +31,7 @@ def apply(name: str, given: Arrays, attributes: dict[str, Any]) -> Any:
     kind = OPS[name]
     if not paddle.in_dynamic_mode() and not any(isinstance(x, Tensor | Value) for x in given):
         raise RuntimeError(f"{name}: outside dynamic mode, an operand must be a value of the graph")
+    given = with_lengths(PADDLE, kind, given)
     check_operands(kind, given, Tensor | Value | Number)
     _check_layouts(kind, given)
     op = kind.of(PADDLE, {key: _unpacked(value) for key, value in attributes.items()})
@@ -68,7 +75,11 @@ def _check(kind: type[Op], op: Op, shapes: list[Extents], inputs: Arrays) -> Non
 
 
 def _check_when_run(op: Op, inputs: Arrays) -> None:
-    """Of extents that are not known yet, and that the composed form would broadcast."""
+    """What the composed form would broadcast or clamp, and is not known yet."""
+    for x, lengths in zip(inputs, inputs[len(inputs) - len(op.lengths) :], strict=False):
+        if isinstance(lengths, Value) and paddle.get_device() == "cpu":
+            counts = PADDLE.cast(lengths, paddle.int64)
+            Assert(((counts >= 0) & (counts <= PADDLE.extent(x, -2))).all(), [counts])
     rank = rank_of(shapes_of(inputs))
     for label in op.matched_labels(rank):
         pairs = zip(inputs, op.subscripts(rank).inputs, strict=True)
@@ -94,6 +105,8 @@ def _has_kernel(x: Any) -> bool:
 
 def _promoted(kind: type[Op], given: Arrays) -> tuple[Arrays, Any]:
     """The operands, and the 16-bit dtype that the results are then rounded to, if any."""
+    if is_mixed(PADDLE, kind, given):
+        return given, None
     sharing = shares_dtype(kind, given)
     values = [value for value, shares in zip(given, sharing, strict=True) if shares]
     dtype = _result_type(values)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import paddle
 from paddle import Tensor
 
@@ -26,17 +27,32 @@ class PaddleArrays(Framework):
             return super().held(where, value, array)
         return paddle.where(where, paddle.zeros_like(array) + self.number(value, array), array)
 
+    def divided(self, array: Tensor, constant: Tensor) -> Tensor:
+        """Paddle's division has no third derivative."""
+        return array * (1 / constant)
+
     def zeros(self, like: Tensor, shape: Extents) -> Tensor:
         return like.new_zeros(shape)
 
     def is_integer(self, array: Tensor) -> bool:
         return "int" in str(array.dtype).lower()
 
-    def width(self, array: Tensor) -> Any:
-        return paddle.shape(array)[-1] if array.shape[-1] == -1 else array.shape[-1]
+    def beside(self, value: Any, like: Any) -> Tensor:
+        place = like.place if isinstance(like, Tensor) else None
+        if isinstance(value, self.symbols):
+            return value
+        if isinstance(value, Tensor):
+            moves = place is not None and value.place.is_cpu_place() and not place.is_cpu_place()
+            return value.to(place) if moves else value
+        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "iu":
+            value = np.array(value, "int64")  # To Paddle, uint16 is bfloat16.
+        return paddle.to_tensor(value, place=place)
 
-    def columns(self, like: Tensor) -> Tensor:
-        return paddle.arange(0, self.width(like), dtype="int64")
+    def extent(self, array: Tensor, axis: int) -> Any:
+        return paddle.shape(array)[axis] if array.shape[axis] == -1 else array.shape[axis]
+
+    def arange(self, count: Any, like: Tensor) -> Tensor:
+        return paddle.arange(0, count, dtype="int64")
 
     def interleave(self, even: Tensor, odd: Tensor) -> Tensor:
         return paddle.stack([even, odd], -1).flatten(-2)

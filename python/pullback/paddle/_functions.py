@@ -9,7 +9,9 @@ from paddle import Tensor
 from paddle.jit.marker import unified
 
 from pullback._autodiff.arguments import either
-from pullback._types import Axes, Functors
+from pullback._ops.chamfer import chamfer_distance
+from pullback._types import Axes, Functors, Lengths
+from pullback.paddle._autograd import PADDLE
 from pullback.paddle._dispatch import apply, shape_of
 
 _RMS_EPS, _LAYER_EPS = 1e-6, 1e-5
@@ -173,18 +175,47 @@ def cdist(
     *,
     x: Tensor | None = None,
     y: Tensor | None = None,
+    squared: bool = False,
 ) -> Tensor:
     """Stands in for `paddle.cdist`, whose names x and y it accepts. `compute_mode` is ignored."""
     inputs = either("cdist", None, x1=x1, x=x), either("cdist", None, x2=x2, y=y)
-    return apply("cdist", inputs, {"p": p})
+    return apply("cdist", inputs, {"p": p, "squared": squared})
 
 
 def nearest(
-    x1: Tensor, x2: Tensor, p: float = 2.0, *, k: int = 1, name: str | None = None
+    x1: Tensor,
+    x2: Tensor,
+    p: float = 2.0,
+    *,
+    k: int = 1,
+    squared: bool = False,
+    lengths1: Lengths = None,
+    lengths2: Lengths = None,
+    exclude_self: bool = False,
+    name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The k smallest of each row of `cdist`, and their indices, without storing that matrix."""
-    distances, indices = apply("nearest", (x1, x2), {"p": p, "k": k})
+    attributes = {"p": p, "k": k, "squared": squared, "exclude_self": exclude_self}
+    distances, indices = apply("nearest", (x1, x2, lengths1, lengths2), attributes)
     return distances, indices
+
+
+@unified
+def chamfer(
+    x1: Tensor,
+    x2: Tensor,
+    p: float = 2.0,
+    *,
+    squared: bool | None = None,
+    lengths1: Lengths = None,
+    lengths2: Lengths = None,
+    reduction: str = "mean",
+    directions: str = "both",
+    name: str | None = None,
+) -> Tensor:
+    """For each pair of clouds, the reduced distances from each row to its nearest in the other."""
+    options = squared, lengths1, lengths2, reduction, directions
+    return chamfer_distance(PADDLE, apply, x1, x2, p, *options)
 
 
 def tril(x: Tensor, diagonal: int = 0, name: str | None = None) -> Tensor:

@@ -8,6 +8,7 @@ with needing_extra("torch"):
 from pullback.torch._functions import (
     add_rms_norm,
     cdist,
+    chamfer,
     cross_entropy,
     dist,
     expand,
@@ -29,6 +30,7 @@ from pullback.torch._head import linear_cross_entropy
 __all__ = [
     "add_rms_norm",
     "cdist",
+    "chamfer",
     "cross_entropy",
     "dist",
     "expand",

@@ -1,7 +1,7 @@
 """Registers `torch.ops.pullback.<op>` and `<op>_grad`, with a rule for each part of the dispatcher.
 
-A forward takes any attributes and shapes that the public function does, in one dtype. A backward
-takes a canonical op.
+A forward takes any attributes and shapes that the public function does, once promoted. A backward
+takes a canonical op. The dispatcher leaves out the last arguments if they have their defaults.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,14 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pullback._autodiff import batching, composed
+from pullback._autodiff import batching, composed, dtypes
 from pullback._autodiff.op import OPS, Op
 from pullback._autodiff.shapes import with_unit_axes
 from pullback._torch_private import allowing_single_level, below_autograd, mapped_again
 from pullback._types import Arrays, Flags
 from pullback.torch import _shapes
 from pullback.torch._autograd import Node, attach_backward
-from pullback.torch._framework import FEWEST_OPERANDS, TORCH, operands
+from pullback.torch._framework import FEWEST_OPERANDS, TORCH, operands, without_lengths
 
 LIBRARY = torch.library.Library("pullback", "DEF")
 
@@ -42,18 +42,22 @@ class _Rules:
 
     def __init__(self, kind: type[Op]) -> None:
         self.kind = kind
-        self.operands = ["x", "y", *list(kind.inputs)[FEWEST_OPERANDS:]]
+        self.operands = ["x", "y", *without_lengths(kind, list(kind.inputs))[FEWEST_OPERANDS:]]
+        self.attributes = [
+            f"{_TYPES[declared.rstrip('?')]}{'?' * declared.endswith('?')} {field}"
+            + ("=False" if getattr(kind, field, None) is False else "")
+            for field, declared in kind.field_types.items()
+        ]
 
     def define(self, name: str, arguments: Sequence[str], outputs: int) -> None:
-        attributes = [
-            f"{_TYPES[declared.rstrip('?')]}{'?' * declared.endswith('?')} {field}"
-            for field, declared in self.kind.field_types.items()
-        ]
         returns = ", ".join(["Tensor"] * outputs)
         LIBRARY.define(
-            f"{name}({', '.join([*arguments, *attributes])}) -> ({returns})",
-            tags=torch.Tag.pt2_compliant_tag,
+            f"{name}({', '.join(arguments)}) -> ({returns})", tags=torch.Tag.pt2_compliant_tag
         )
+
+    def for_inputs(self, of_operands: Sequence[Any], of_lengths: Sequence[Any] = ()) -> list[Any]:
+        absent = [None] * (len(self.kind.lengths) - len(of_lengths))
+        return [*without_lengths(self.kind, of_operands), *of_lengths, *absent]
 
     def op_of(self, attributes: Sequence[Any]) -> Op:
         return self.kind(*(tuple(v) if isinstance(v, list) else v for v in attributes))
@@ -76,15 +80,21 @@ class _ForwardRules(_Rules):
     def register(self) -> None:
         name = self.kind.name
         arguments = ["Tensor x", *(f"Tensor? {operand}" for operand in self.operands[1:])]
+        arguments += [*self.attributes, *(f"Tensor? {each}=None" for each in self.kind.lengths)]
         self.define(name, arguments, len(self.kind.outputs))
         register_rules(name, self)
         # An op of its own, so that Dynamo records one call and the tracers behind it see each step.
         self.define(f"{name}_on_shards", arguments, len(self.kind.outputs))
         implement(f"{name}_on_shards", "CompositeImplicitAutograd", self.on_shards)
 
+    def split(self, arguments: Sequence[Any]) -> tuple[tuple[Any, ...], Sequence[Any]]:
+        """Into the inputs and the attributes."""
+        first, end = len(self.operands), len(self.operands) + len(self.attributes)
+        return tuple(self.for_inputs(arguments, arguments[end:])), arguments[first:end]
+
     def read(self, arguments: Sequence[Any]) -> tuple[Op, tuple[Any, ...]]:
-        inputs = tuple(arguments[: len(self.kind.inputs)])
-        return self.op_of(arguments[len(self.operands) :]), inputs
+        inputs, attributes = self.split(arguments)
+        return self.op_of(attributes), inputs
 
     def kernel(self, *arguments: Any) -> Any:
         op, inputs = self.read(arguments)
@@ -101,7 +111,7 @@ class _ForwardRules(_Rules):
         if torch.onnx.is_in_onnx_export():  # Of a program that was exported before.
             outputs = composed.forward(TORCH, op, inputs)
             if not op.wide_result:
-                outputs = composed.rounded(TORCH, op, outputs, inputs[0].dtype)
+                outputs = composed.rounded(TORCH, op, outputs, dtypes.of_call(TORCH, op, inputs))
             statistics = _shapes.empty_outputs(op, inputs)[-1:] if op.statistics else []
             return _returned([*outputs, *statistics])
         outputs = below_autograd(self.custom_op, keys, arguments)
@@ -113,7 +123,7 @@ class _ForwardRules(_Rules):
 
     def vmap(self, info: Any, axes: Sequence[Any], *arguments: Any) -> Any:
         op, inputs = self.read(arguments)
-        axes = axes[: len(inputs)]
+        axes, _ = self.split(axes)
         inputs = tuple(
             x if i is None else x.movedim(i, 0) for x, i in zip(inputs, axes, strict=True)
         )
@@ -149,6 +159,7 @@ class _BackwardRules(_Rules):
             "Tensor grad",
             *(f"Tensor? {grad}" for grad in self.grads[1:]),
             "bool[] needs",
+            *self.attributes,
         ]
         self.define(name, arguments, len(self.operands))
         register_rules(name, self)
@@ -157,15 +168,15 @@ class _BackwardRules(_Rules):
         """Into the saved values, the grads and the rest."""
         kept = len(self.operands)
         rest = kept + 1 + len(self.grads)
-        saved = [*arguments[: len(self.kind.inputs)], arguments[kept]]
+        saved = [*self.for_inputs(arguments), arguments[kept]]
         return saved, arguments[kept + 1 : rest], arguments[rest:]
 
     def read(self, arguments: Sequence[Any]) -> tuple[Op, Arrays, Arrays, Flags]:
         saved, grads, (needs, *attributes) = self.split(arguments)
-        return self.op_of(attributes), saved, grads, needs[: len(self.kind.inputs)]
+        return self.op_of(attributes), saved, grads, list(map(bool, self.for_inputs(needs)))
 
     def returned(self, gradients: Arrays, grad: Tensor) -> Arrays:
-        gradients = [*gradients, *[None] * (len(self.operands) - len(gradients))]
+        gradients = operands(without_lengths(self.kind, gradients))
         return tuple(grad.new_empty(0) if gradient is None else gradient for gradient in gradients)
 
     def kernel(self, *arguments: Any) -> Any:
@@ -182,8 +193,9 @@ class _BackwardRules(_Rules):
     def autograd(self, keys: Any, *arguments: Any) -> Any:
         op, saved, grads, needs = self.read(arguments)
         gradients = below_autograd(self.custom_op, keys, arguments)
+        every = *gradients, *(grads[0].new_empty(0) for _ in op.lengths)
         with allowing_single_level():
-            return attach_backward[op.name]((op, gradients, needs), *saved, *grads)
+            return attach_backward[op.name]((op, every, needs), *saved, *grads)[: len(gradients)]
 
     def vmap(self, info: Any, axes: Sequence[Any], *arguments: Any) -> Any:
         op, saved, grads, needs = self.read(arguments)
@@ -197,7 +209,7 @@ class _BackwardRules(_Rules):
         else:
             gradients = TORCH.backward(batch[0], *op.split(batch[1]), needs)
             mapped = tuple(0 if needed else None for needed in needs)
-        return self.returned(gradients, grads[0]), tuple(operands(mapped))
+        return self.returned(gradients, grads[0]), tuple(operands(without_lengths(op, mapped)))
 
 
 for _kind in OPS.values():

@@ -15,6 +15,7 @@ from pullback._autodiff.arguments import check_operands
 from pullback._autodiff.attributes import is_immutable
 from pullback._autodiff.checks import needs_composed_form
 from pullback._autodiff.op import OPS, Op
+from pullback._autodiff.promotion import with_lengths
 from pullback._torch_private import is_intercepted, is_jit_tracing, takes_custom_ops
 from pullback._types import Arrays
 from pullback.torch import _jagged, _shapes
@@ -77,7 +78,7 @@ def _apply_in_16_bits(kind: type[Op], inputs: tuple[Any, ...], attributes: dict[
             node = _node_for(kind, attributes)
             rounds = kind.wide_result and node.op.keeps_output()
             break
-    given = node.op.forward_attributes(is_16_bit=True) if node and rounds else attributes
+    given = attributes | {"dtype": "float32"} if rounds or attributes.get("wide") else attributes
     wide = kind.kernel.run_if_plain(inputs, given)
     if wide is None:
         return _apply_generally(kind, inputs, attributes)
@@ -92,9 +93,11 @@ def _apply_generally(kind: type[Op], given: Arrays, attributes: dict[str, Any]) 
     """Dynamo follows all of this, and records one custom op."""
     if is_dynamo_compiling():  # It turns a NumPy scalar into a 0-d array.
         given = [torch.as_tensor(v) if isinstance(v, ndarray) and v.ndim == 0 else v for v in given]
+    if kind.lengths:
+        given = with_lengths(TORCH, kind, given)
     check_operands(kind, given, (Tensor, Number, *TORCH.symbols))
     op = kind.of(TORCH, attributes)
-    inputs, rounded = promoted(kind, given)
+    inputs, rounded = promoted(op, given)
     _check_layouts(kind, inputs)
     _shapes.check_devices(op, inputs)
     # Under these two, the custom op's own checks have to do.

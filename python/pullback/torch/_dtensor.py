@@ -7,7 +7,7 @@ import torch
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
 from pullback._autodiff.op import Op
-from pullback._autodiff.shapes import Labels, rank_of, shardable, with_unit_axes
+from pullback._autodiff.shapes import Labels, shardable, with_unit_axes
 from pullback._types import Arrays, Extents
 from pullback.torch import _shapes
 from pullback.torch._framework import TORCH, Torch
@@ -46,11 +46,12 @@ def on_shards(op: Op, inputs: Arrays) -> Arrays:
     """Each mesh axis stays on the first input axis that may be sharded. The rest is gathered."""
     mesh = next(value for value in inputs if isinstance(value, DTensor)).device_mesh
     op, shapes = _shapes.canonical(op, _shapes.shapes_of(inputs), inputs)
-    inputs = [_distributed(op, value, mesh) for value in map(with_unit_axes, inputs, shapes)]
+    named = zip(op.inputs, map(with_unit_axes, inputs, shapes), strict=True)
+    inputs = [_distributed(op, name, value, mesh) for name, value in named]
     if op.couples_rows():
         return op.decomposed(_OnShards(), *inputs)
     output_shapes = op.output_shapes(shapes)
-    of_inputs, of_outputs, unsharded = op.subscripts(rank_of(shapes))
+    of_inputs, of_outputs, unsharded = op.forward_subscripts(shapes)
     labels = shardable([*of_inputs, *of_outputs], [*shapes, *output_shapes], unsharded)
     of_inputs, of_outputs = labels[: len(inputs)], labels[len(inputs) :]
 
@@ -82,14 +83,14 @@ def on_shards(op: Op, inputs: Arrays) -> Arrays:
     return list(map(assembled, outputs, of_outputs, output_shapes))
 
 
-def _distributed(op: Op, value: Any, mesh: Any) -> Any:
+def _distributed(op: Op, name: str, value: Any, mesh: Any) -> Any:
     if value is None or (isinstance(value, DTensor) and value.device_mesh == mesh):
         return value
     if isinstance(value, DTensor):
         raise ValueError(
             f"{op.name}: the operands must be on one mesh, got {mesh} and {value.device_mesh}"
         )
-    if value.numel() != 1:
+    if value.numel() != 1 and name not in op.lengths:
         raise TypeError(
             f"{op.name}: an operand beside a DTensor must be one or a scalar, got a plain tensor"
         )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from numpy import ndarray
 from torch import Tensor
 
 from pullback._autodiff.framework import Framework
@@ -19,8 +20,15 @@ def operands(values: Sequence[Any], filler: Any = None) -> list[Any]:
     return [*values, *[filler] * (FEWEST_OPERANDS - len(values))]
 
 
+def without_lengths(op: Op | type[Op], of_inputs: Sequence[Any]) -> Sequence[Any]:
+    """A stored signature can only grow at its end, so lengths come after the attributes."""
+    return of_inputs[: len(op.inputs) - len(op.lengths)]
+
+
 def call_forward(name: str, op: Op, inputs: Arrays) -> Arrays:
-    outputs = getattr(torch.ops.pullback, name).default(*operands(inputs), *op.field_values())
+    first = without_lengths(op, inputs)
+    arguments = *operands(first), *op.field_values(), *inputs[len(first) :]
+    outputs = getattr(torch.ops.pullback, name).default(*arguments)
     return outputs if len(op.outputs) > 1 else (outputs,)
 
 
@@ -42,10 +50,11 @@ class Torch(Framework):
         return call_forward(op.name, op, inputs)
 
     def backward(self, op: Op, saved: Arrays, grads: Arrays, needs: Flags) -> Arrays:
+        inputs, wanted = without_lengths(op, saved), without_lengths(op, needs)
         gradients = getattr(torch.ops.pullback, f"{op.name}_grad").default(
-            *operands(saved[:-1]), saved[-1], *grads, operands(needs, False), *op.field_values()
+            *operands(inputs), saved[-1], *grads, operands(wanted, False), *op.field_values()
         )
-        return [g if needed else None for g, needed in zip(gradients, needs, strict=False)]
+        return [gradients[i] if needed else None for i, needed in enumerate(needs)]
 
     def constant(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return _constant(function, *arguments)
@@ -59,6 +68,19 @@ class Torch(Framework):
 
     def cast(self, array: Tensor, dtype: torch.dtype) -> Tensor:
         return array if array.dtype == dtype else array.to(dtype)
+
+    def beside(self, value: Any, like: Any) -> Tensor:
+        device = like.device if isinstance(like, Tensor) else None
+        if isinstance(value, Tensor):
+            return value.to(device) if value.is_cpu and value.device != device else value
+        if isinstance(value, (int, *self.symbols)):  # `tensor` would freeze a symbol.
+            return torch.full((), value, device=device)
+        # An array may have negative strides.
+        return torch.tensor(value.copy() if isinstance(value, ndarray) else value, device=device)
+
+    def may_be_zero(self, extent: Any) -> bool:
+        """To Dynamo, a symbol is an int."""
+        return torch.compiler.is_compiling() or super().may_be_zero(extent)
 
     def broadcast_to(self, array: Tensor, shape: Extents) -> Tensor:
         return array.expand(shape)

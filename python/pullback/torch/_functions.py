@@ -2,15 +2,19 @@
 
 from collections.abc import Sequence
 from numbers import Number
+from typing import Any
 
 import torch
 from torch import Tensor, fx
 
 from pullback._autodiff.arguments import either, shape_argument
-from pullback._types import Axes, Functors
+from pullback._ops.chamfer import chamfer_distance
+from pullback._types import Axes, Functors, Lengths
 from pullback.torch._dispatch import apply
+from pullback.torch._framework import TORCH
 
 fx.wrap("apply")  # `symbolic_trace` then records each op as one call.
+fx.wrap("_chamfer")
 fx.wrap("_machine_eps")
 
 
@@ -157,15 +161,52 @@ def dist(
     return apply("dist", (x, y), {"p": p, "axis": axes, "keepdim": keepdim})
 
 
-def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | None = None) -> Tensor:
+def cdist(
+    x1: Tensor,
+    x2: Tensor,
+    p: float = 2.0,
+    compute_mode: str | None = None,
+    *,
+    squared: bool = False,
+) -> Tensor:
     """The distances between the rows of x1 and of x2. `compute_mode` is ignored."""
-    return apply("cdist", (x1, x2), {"p": p})
+    return apply("cdist", (x1, x2), {"p": p, "squared": squared})
 
 
-def nearest(x1: Tensor, x2: Tensor, p: float = 2.0, *, k: int = 1) -> tuple[Tensor, Tensor]:
+def nearest(
+    x1: Tensor,
+    x2: Tensor,
+    p: float = 2.0,
+    *,
+    k: int = 1,
+    squared: bool = False,
+    lengths1: Lengths = None,
+    lengths2: Lengths = None,
+    exclude_self: bool = False,
+) -> tuple[Tensor, Tensor]:
     """For each row of x1, the distances to its k nearest rows of x2, and their row numbers."""
-    distances, indices = apply("nearest", (x1, x2), {"p": p, "k": k})
+    attributes = {"p": p, "k": k, "squared": squared, "exclude_self": exclude_self}
+    distances, indices = apply("nearest", (x1, x2, lengths1, lengths2), attributes)
     return distances, indices
+
+
+def _chamfer(*arguments: Any) -> Tensor:
+    return chamfer_distance(TORCH, apply, *arguments)
+
+
+def chamfer(
+    x1: Tensor,
+    x2: Tensor,
+    p: float = 2.0,
+    *,
+    squared: bool | None = None,
+    lengths1: Lengths = None,
+    lengths2: Lengths = None,
+    reduction: str = "mean",
+    directions: str = "both",
+) -> Tensor:
+    """For each pair of clouds, the reduced distances from each row to its nearest in the other."""
+    return _chamfer(x1, x2, p, squared, lengths1, lengths2, reduction, directions)
 
 
 def tril(x: Tensor, diagonal: int = 0) -> Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 
 from pullback._autodiff.op import Op
-from pullback._autodiff.shapes import extents_by_label, is_one, rank_of, shapes_of, with_unit_axes
+from pullback._autodiff.shapes import extents_by_label, is_one, shapes_of, with_unit_axes
 from pullback._torch_private import jagged_axis
 from pullback._types import Arrays
 
@@ -26,7 +26,7 @@ def on_values(op: Op, inputs: Arrays, run: Callable[[Op, Arrays], Arrays]) -> Ar
 
     flat = [x.values()[None] if nested else x for x, nested in zip(inputs, is_nested, strict=True)]
     op, shapes = op.canonical(shapes_of(flat))
-    of_inputs, of_outputs, unsharded = op.subscripts(rank_of(shapes))
+    of_inputs, of_outputs, unsharded = op.forward_subscripts(shapes)
     places = slice(0, axis + 1, axis)
     rows = of_inputs[first][places]
     for x, nested, shape, labels in zip(inputs, is_nested, shapes, of_inputs, strict=True):

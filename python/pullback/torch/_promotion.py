@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pullback._autodiff.op import OPS, Op
-from pullback._autodiff.promotion import conformed, fits_16_bits, shares_dtype
+from pullback._autodiff.promotion import conformed, fits_16_bits, is_mixed, shares_dtype
 from pullback._types import Arrays
 from pullback.torch._framework import TORCH
 
@@ -79,8 +79,11 @@ def _keeps_its_digits(value: Any, dtype: torch.dtype) -> bool:
     return fits_16_bits(value)
 
 
-def promoted(kind: type[Op], inputs: Arrays) -> tuple[list[Tensor | None], torch.dtype | None]:
+def promoted(op: Op, inputs: Arrays) -> tuple[list[Tensor | None], torch.dtype | None]:
     """The operands, and the 16-bit dtype that the results are then rounded to, if any."""
+    kind = type(op)
+    if is_mixed(TORCH, kind, inputs):
+        return list(inputs), None
     sharing = shares_dtype(kind, inputs)
     values = [value for value, shares in zip(inputs, sharing, strict=True) if shares]
     dtype = _result_type(values)
@@ -90,7 +93,7 @@ def promoted(kind: type[Op], inputs: Arrays) -> tuple[list[Tensor | None], torch
     rounded = None
     if kind.takes_only_floats and dtype in (torch.float16, torch.bfloat16):
         rounded = None if autocast_widens(kind, device.type, dtype) else dtype
-        needs_wide_inputs = rounded is None and not kind.wide_result
+        needs_wide_inputs = rounded is None and not (op.wide_result or op.stays_wide())
         if needs_wide_inputs or not all(_keeps_its_digits(value, dtype) for value in values):
             dtype = torch.float32
 

@@ -73,9 +73,7 @@ def empty_outputs(op: Op, inputs: Arrays) -> list[Tensor]:
     check_devices(op, inputs)
     op, shapes = canonical(op, shapes_of(inputs), inputs)
     of_inputs, of_outputs, _ = op.subscripts(rank_of(shapes))
-    types = zip(
-        op.output_shapes(shapes), dtypes.of_outputs(TORCH, op, inputs[0].dtype), strict=True
-    )
+    types = zip(op.output_shapes(shapes), dtypes.of_outputs(TORCH, op, inputs), strict=True)
     return [
         _empty(labels, shape, dtype, of_inputs, inputs)
         for labels, (shape, dtype) in zip(of_outputs, types, strict=True)

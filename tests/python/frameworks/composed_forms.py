@@ -20,7 +20,7 @@ def op_of(fw, call, inputs):
         attributes["packed"] = len(inputs) == 1
     if call.op == "expand_as":
         attributes["shape"] = call.shapes[1]
-    return kind.of(fw, attributes), [*inputs, None][: len(kind.inputs)]
+    return kind.of(fw, attributes), [*inputs, None, None][: len(kind.inputs)]
 
 
 def composed_form(fw, call):

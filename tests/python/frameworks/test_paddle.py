@@ -35,8 +35,11 @@ z_loss=0.0, scale=1.0, softcap=None, class_weight=None, weight=None, name=None)
 fused_elemwise_activation(x, y, functors, *, axis=None, scale=None, name=None)
 p_norm(x, p=2.0, axis=None, *, keepdim=False, name=None)
 dist(x, y, p=2.0, axis=None, *, keepdim=False, name=None)
-cdist(x1=None, x2=None, p=2.0, compute_mode=None, name=None, *, x=None, y=None)
-nearest(x1, x2, p=2.0, *, k=1, name=None)
+cdist(x1=None, x2=None, p=2.0, compute_mode=None, name=None, *, x=None, y=None, squared=False)
+nearest(x1, x2, p=2.0, *, k=1, squared=False, lengths1=None, lengths2=None, exclude_self=False, \
+name=None)
+chamfer(x1, x2, p=2.0, *, squared=None, lengths1=None, lengths2=None, reduction='mean', \
+directions='both', name=None)
 tril(x, diagonal=0, name=None)
 triu(x, diagonal=0, name=None)
 expand(x, shape, name=None)

@@ -21,6 +21,7 @@ from torch.distributed.tensor import (
 from torch.distributed.tensor.debug import CommDebugMode
 from torch.testing import assert_close
 
+import clouds
 import pullback.torch as pt
 from calls import EVERY_CALL, Call
 from tiny_models import LABELS, TOKENS, assert_same_step, step, tiny
@@ -125,6 +126,24 @@ def sharded_rows_stay_local(mesh):
     assert losses.placements == dx.placements == (Shard(0),)
 
 
+def sharded_rows_keep_their_numbers(mesh):
+    inputs, lengths = leaves(Call("any", [(4, 4, 3), (4, 6, 3)])), to_torch(clouds.LENGTHS2)
+    for function, given in (
+        (clouds.searching(k=2, exclude_self=True), [None, None]),
+        (clouds.searching(k=2), [[4, 2, 0, 3], None]),
+        (clouds.comparing(squared=True), [[4, 2, 0, 3], lengths]),
+        (clouds.comparing(squared=False, reduction="max"), [None, lengths]),
+    ):
+        result = function(clouds, *inputs, *given)
+        expected = [result, *torch.autograd.grad(result.sum(), inputs)]
+        given = [distribute_tensor(n, mesh, [Shard(0)]) if n is lengths else n for n in given]
+        for axis in (0, 1):
+            sharded = [distribute_tensor(x, mesh, [Shard(axis)]) for x in inputs]
+            result = function(pt, *sharded, *given)
+            actual = [result, *torch.autograd.grad(result.sum(), sharded)]
+            assert_close(list(map(whole, actual)), expected)
+
+
 def dtensors_compile(mesh):
     x = distribute_tensor(
         torch.linspace(-1, 1, 24).reshape(4, 6), mesh, [Shard(0)]
@@ -216,6 +235,7 @@ CHECKS = [
     elementwise_work_stays_local,
     a_mean_divides_by_the_rows_of_every_rank,
     sharded_rows_stay_local,
+    sharded_rows_keep_their_numbers,
     dtensors_compile,
     the_head_keeps_its_rows_sharded,
     a_fused_model,

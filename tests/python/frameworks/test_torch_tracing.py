@@ -257,6 +257,17 @@ STORED_CALLS = [
         {"x": None, "y": None, "kept": None, "grad": X, "needs": [True, False], "diagonal": 0},
         (X.tril(), torch.empty(0)),
     ),
+    (
+        "cdist_grad",
+        {"x": X, "y": X[:1], "kept": None, "grad": X[:, :1], "needs": [True, False], "p": 1.0},
+        (torch.tensor([[0.0] * 3, [3.0] * 3]), torch.empty(0)),
+    ),
+    (
+        "nearest_grad",
+        {"x": X, "y": X[:1], "kept": torch.zeros(2, 1).long(), "grad": X[:, :1]}
+        | {"needs": [False, True], "p": 1.0, "k": 1},
+        (torch.empty(0), torch.full((1, 3), -3.0)),
+    ),
 ]
 
 
