@@ -1,61 +1,50 @@
-"""Fits one point cloud to another with a Chamfer loss, and saves a before-and-after picture."""
+"""Fits one point cloud to another with a Chamfer loss in PyTorch, and draws before and after."""
 
 import argparse
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+import torch
 from matplotlib.figure import Figure
-from numpy.typing import NDArray
+from torch import Tensor
 from tqdm import trange
 
-import pullback
-
-Array = NDArray[Any]
+import pullback.torch as pt
 
 POINTS, STEPS, STEP_SIZE, MOMENTUM = 3000, 150, 0.02, 0.8
 
 
-def sphere(rng: np.random.Generator) -> Array:
-    points = rng.standard_normal((POINTS, 3), dtype=np.float32)
-    return np.asarray(points / pullback.p_norm(points, axis=-1, keepdim=True))
+def sphere() -> Tensor:
+    points = torch.randn(POINTS, 3)
+    return points / pt.p_norm(points, dim=-1, keepdim=True)
 
 
-def torus(rng: np.random.Generator) -> Array:
-    around, across = rng.uniform(0, 2 * np.pi, (2, POINTS)).astype(np.float32)
-    radius = 1.2 + 0.35 * np.cos(across)
-    return np.stack([radius * np.cos(around), radius * np.sin(around), 0.35 * np.sin(across)], -1)
+def torus() -> Tensor:
+    around, across = 2 * torch.pi * torch.rand(2, POINTS)
+    radius = 1.2 + 0.35 * across.cos()
+    return torch.stack([radius * around.cos(), radius * around.sin(), 0.35 * across.sin()], -1)
 
 
-def chamfer(cloud: Array, target: Array) -> tuple[float, Array]:
-    """The distances from each point to the other cloud, summed, and their gradient in `cloud`."""
-    to_target, picked = pullback.nearest(cloud, target)
-    to_cloud, picking = pullback.nearest(target, cloud)
-    ones = np.ones_like(to_target)
-    pushed, _ = pullback.nearest_grad(cloud, target, picked, ones, needs=(True, False))
-    _, pulled = pullback.nearest_grad(target, cloud, picking, ones, needs=(False, True))
-    return float(to_target.sum() + to_cloud.sum()), pullback.add(pushed, pulled)
-
-
-def fit(cloud: Array, target: Array) -> Array:
-    velocity = np.zeros_like(cloud)
+def fit(cloud: Tensor, target: Tensor) -> Tensor:
+    velocity = torch.zeros_like(cloud)
     with trange(STEPS, desc="fitting") as progress:
         for step in progress:
-            loss, gradient = chamfer(cloud, target)
+            cloud = cloud.detach().requires_grad_()
+            loss = pt.chamfer(cloud, target, squared=False, reduction="sum")
+            (gradient,) = torch.autograd.grad(loss, cloud)
             # A point that many others pick gets the sum of their pulls, so clip it.
-            velocity = MOMENTUM * velocity + (1 - MOMENTUM) * np.clip(gradient, -2, 2)
+            velocity = MOMENTUM * velocity + (1 - MOMENTUM) * gradient.clip(-2, 2)
             cloud = cloud - STEP_SIZE * min(1, 3 * (1 - step / STEPS)) * velocity
-            progress.set_postfix(mean_distance=f"{loss / (2 * POINTS):.4f}")
-    return cloud
+            progress.set_postfix(mean_distance=f"{loss.item() / (2 * POINTS):.4f}")
+    return cloud.detach()
 
 
-def draw(clouds: dict[str, Array], target: Array, path: Path) -> None:
+def draw(clouds: dict[str, Tensor], target: Tensor, path: Path) -> None:
     figure = Figure(figsize=(10, 5), layout="constrained")
     for place, (title, cloud) in enumerate(clouds.items(), 1):
         axes = figure.add_subplot(1, len(clouds), place, projection="3d", computed_zorder=False)
-        axes.scatter(*target.T, s=2, color="silver", label="target")
-        axes.scatter(*cloud.T, s=2, color="tab:blue", label="cloud")
-        distance = chamfer(cloud, target)[0] / (2 * POINTS)
+        axes.scatter(*target.numpy().T, s=2, color="silver", label="target")
+        axes.scatter(*cloud.numpy().T, s=2, color="tab:blue", label="cloud")
+        distance = pt.chamfer(cloud, target, squared=False).item() / 2
         limits = (-1.3, 1.3)
         axes.set(title=f"{title}: mean distance {distance:.3f}")
         axes.set(xlim=limits, ylim=limits, zlim=limits, box_aspect=(1, 1, 1))
@@ -71,8 +60,8 @@ def main() -> None:
     if not path.parent.is_dir():
         parser.error(f"there is no folder {path.parent}")
 
-    rng = np.random.default_rng(0)
-    start, target = sphere(rng), torus(rng)
+    torch.manual_seed(0)
+    start, target = sphere(), torus()
     draw({"before": start, "after": fit(start, target)}, target, path)
     print(f"Saved {path}")
 

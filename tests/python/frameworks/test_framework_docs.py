@@ -8,7 +8,7 @@ PAGES = examples(with_framework=True)
 
 
 def test_the_examples_are_found():
-    assert {"pytorch.md", "jax.md", "paddle.md"} <= PAGES.keys()
+    assert {"pytorch.md", "jax.md", "paddle.md", "neighbours.md"} <= PAGES.keys()
 
 
 @pytest.mark.parametrize("name", PAGES)
