@@ -5,6 +5,7 @@
 #include "math/formulas.h"
 #include "ops/scalars.h"
 #include "ops/unit_axes.h"
+#include "plan/axes.h"
 #include "plan/overlap.h"
 
 namespace pullback {
@@ -81,6 +82,10 @@ Tensor PNormJob::wide_scratch() const { return call_.scratch(reduced_.kept, wide
 
 void PNormJob::forward(const Tensor& out) const {
   if (!out.defined()) return;
+  if (measured_as_) {
+    const Tensor matrix = with_unit_axes(out, reduced_.result);
+    return call_.add_launch(Distances{*measured_as_, operand_of(matrix, matrix.rank())});
+  }
   const Tensor norm = with_unit_axes(out, reduced_.kept);
   if (pair_loops_) return pair_loops_->distances(call_, norm);
 

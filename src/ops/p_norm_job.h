@@ -29,6 +29,9 @@ class PNormJob {
   /// Declares the backward's `grad` and optional `result` to the call.
   void read_grad_and_result(const Tensor& grad, const Tensor& result) const;
 
+  /// For cdist: the norms come from these pairs, in the backward too.
+  void measure_as(const Pairs& pairs) { measured_as_ = pairs; }
+
   void forward(const Tensor& out) const;
   void backward(const Tensor& grad, const Tensor& result, const Tensor& dx, const Tensor& dy) const;
 
@@ -61,6 +64,7 @@ class PNormJob {
   Reduced reduced_;
   math::Parameters parameters_;
   std::optional<PairLoops> pair_loops_;
+  std::optional<Pairs> measured_as_;
 };
 
 }  // namespace pullback

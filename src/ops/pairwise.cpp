@@ -45,24 +45,27 @@ Pairs read_points(Call& call, const Tensor& x1, const Tensor& x2, double p, bool
 Tensor as_rows(const Tensor& points) { return points.defined() ? points.unsqueeze(-2) : points; }
 Tensor as_columns(const Tensor& points) { return points.defined() ? points.unsqueeze(-3) : points; }
 
-/// cdist is the dist of (..., n, 1, d) and (..., 1, m, d) over the last axis.
-PNormJob as_dist(Call& call, const Pairs& pairs, const Tensor& x1, const Tensor& x2) {
-  const Shape shape = appended(pairs.batch, {pairs.n, pairs.m, pairs.d});
-  call.named([&] { return element_count(shape); });
-  return {call, as_rows(x1),       as_columns(x2),          shape, pairs.parameters.p,
-          -1,   /*keepdim=*/false, pairs.parameters.squared};
-}
-
 /// The loops over pairs are fast for a single point too, and give the bits that `nearest` gives.
 /// Only many tiny clouds and a few very long points are left to a sweep.
 bool is_tiled_like_nearest(const Context& ctx, const Pairs& pairs) {
-  if (pairs.parameters.p == 0 || pairs.d == 0) return false;
+  if (pairs.parameters.p == 0) return false;
   constexpr std::int64_t kFewest = PairLoops::kFewestPoints;
   const bool are_tiny = ctx.device() == Device::cpu() ? std::max(pairs.n, pairs.m) < kFewest
                                                       : pairs.n * pairs.m < kFewest * kFewest;
   const std::int64_t matrices = element_count(pairs.batch);
   return (!are_tiny || matrices <= 64) &&
          !PairLoops::needs_split_coordinates(pairs.d, matrices * pairs.n * pairs.m);
+}
+
+/// cdist is the dist of (..., n, 1, d) and (..., 1, m, d) over the last axis.
+PNormJob read_cdist(Call& call, const Tensor& x1, const Tensor& x2, const CdistOptions& options) {
+  const Pairs pairs = read_points(call, x1, x2, options.p, options.squared);
+  const Shape shape = appended(pairs.batch, {pairs.n, pairs.m, pairs.d});
+  call.named([&] { return element_count(shape); });
+  PNormJob job(call, as_rows(x1), as_columns(x2), shape, options.p, -1, /*keepdim=*/false,
+               options.squared);
+  if (job.size() > 0 && is_tiled_like_nearest(call.context(), pairs)) job.measure_as(pairs);
+  return job;
 }
 
 Pairs read_nearest(Call& call, const Tensor& x1, const Tensor& x2, const NearestOptions& options) {
@@ -92,15 +95,9 @@ Operand read_lengths(Call& call, const char* name, const Tensor& lengths, const 
 void cdist(const Context& ctx, const Tensor& x1, const Tensor& x2, const CdistOptions& options,
            Tensor* out) {
   Call call(ctx, "cdist");
-  const Pairs pairs = read_points(call, x1, x2, options.p, options.squared);
-  const PNormJob job = as_dist(call, pairs, x1, x2);
+  const PNormJob job = read_cdist(call, x1, x2, options);
   const DType dtype = p_norm_dtype(call, job.dtype(), options.dtype);
-  const Tensor& result = call.output_like({}, "out", out, job.result_shape(), dtype);
-  if (result.size() > 0 && is_tiled_like_nearest(ctx, pairs)) {
-    call.add_launch(Distances{pairs, operand_of(result, result.rank())});
-  } else {
-    job.forward(result);
-  }
+  job.forward(call.output_like({}, "out", out, job.result_shape(), dtype));
   call.finish();
 }
 
@@ -112,7 +109,7 @@ void cdist_grad(const Context& ctx, const CdistSaved& saved, const Tensor& grad,
                 const CdistOptions& options, const PairwiseGradients& out) {
   Call call(ctx, "cdist_grad");
   const auto& [x1, x2, result] = saved;
-  const PNormJob job = as_dist(call, read_points(call, x1, x2, options.p, options.squared), x1, x2);
+  const PNormJob job = read_cdist(call, x1, x2, options);
   job.read_grad_and_result(grad, result);
   call.accumulate(out.accumulate, 2);
   const Tensor& dx1 = call.output_like(x1, "dx1", out.dx1, x1.shape(), x1.dtype());

@@ -170,6 +170,18 @@ TEST(Pairwise, CdistGivesTheWideTypeOnRequest) {
   check_with_backward({"cdist", points, {{"dtype", DType::Float32}}});
 }
 
+TEST(Pairwise, TheBackwardHasTheSameBitsWithTheResultAndWithout) {
+  Random random;
+  for (const Index rows : {1, 4, 20}) {
+    const Call forward{
+        "cdist",
+        {random.values(DType::Float32, {2, rows, 7}), random.values(DType::Float32, {6, 7})}};
+    const Array grad = random.values(DType::Float32, {2, rows, 6});
+    EXPECT_TRUE(
+        same_bits(run(backward_of(forward, grad, run(forward))), run(backward_of(forward, grad))));
+  }
+}
+
 // With n, m, d and k all equal, every operand has one shape, though their axes mean other things.
 TEST(Pairwise, ResultsAreRowMajorAndAGradientFollowsItsOwnInput) {
   constexpr Index kSize = 9;
