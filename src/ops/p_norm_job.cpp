@@ -171,6 +171,7 @@ void PNormJob::extreme_backward(const Tensor& g, const Tensor& norm, const Tenso
 void PNormJob::launch_grads(const Tensor& g, const Tensor& norm, Tensor dx, Tensor dy,
                             const std::int32_t* run_if) const {
   if (pair_loops_) {
+    if (pair_loops_->both_gradients(call_, norm, g, dx, dy)) return;
     if (pair_loops_->gradient(call_, norm, g, dx)) dx = {};
     if (pair_loops_->swapped().gradient(call_, norm, g, dy)) dy = {};
   }

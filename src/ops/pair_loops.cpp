@@ -1,5 +1,6 @@
 #include "ops/pair_loops.h"
 
+#include "math/p_norms.h"
 #include "ops/reduction.h"
 #include "plan/axes.h"
 
@@ -112,6 +113,46 @@ bool PairLoops::gradient(Call& call, const Tensor& norm, const Tensor& g, const 
   launch.chunk_stride = sums;
   call.add_launch(launch);
   sum_down(call, partial, arranged(dx, n_axis_, d_axis_));
+  return true;
+}
+
+bool PairLoops::both_gradients(Call& call, const Tensor& norm, const Tensor& g, const Tensor& dx,
+                               const Tensor& dy) const {
+  const std::int64_t n = pairs_.n;
+  const std::int64_t d = pairs_.d;
+  if (n < pairs_.m) return swapped().both_gradients(call, norm, g, /*dx=*/dy, /*dy=*/dx);
+  const std::int64_t matrices = element_count(pairs_.batch);
+  const auto is_shared = [&](const Tensor& gradient, std::int64_t rows) {
+    return gradient.defined() && gradient.size() != matrices * rows * d;
+  };
+  if (call.context().device() != Device::cpu() ||
+      pairs_.norm != math::PNorms::index_of<math::Euclidean>() || d < 32 || pairs_.m < 32 ||
+      is_shared(dx, n) || is_shared(dy, pairs_.m)) {
+    return false;
+  }
+
+  // The runs' sums must cost little beside the runs, and no more memory than the distances allow.
+  const std::int64_t most_runs = std::clamp<std::int64_t>(std::min(n / 256, 2 * n / d), 1, 16);
+  const std::int64_t chunk = round_up(divide_up(n, most_runs), 24);
+  Shape shape = pairs_.batch;
+  shape.insert(0, 2 * divide_up(n, chunk));
+  shape.push_back(pairs_.m);
+  shape.push_back(round_up(d, 16));
+  const Tensor padded = call.scratch(shape, wide_type(pairs_.dtype));
+  shape.back() = d;
+  const Tensor terms = padded.as_strided(shape, padded.strides());
+
+  DistancesGrad launch{pairs_,
+                       operand(norm, n_axis_, m_axis_),
+                       operand(g, n_axis_, m_axis_),
+                       operand(dx, n_axis_, d_axis_),
+                       chunk,
+                       terms.strides()[0],
+                       operand_of(terms, terms.rank())};
+  launch.other_sums.strides.erase(0);
+  launch.out.accumulates = call.accumulates(dx);
+  call.add_launch(launch);
+  if (dy.defined()) sum_down(call, terms, arranged(dy, m_axis_, d_axis_));
   return true;
 }
 

@@ -31,6 +31,10 @@ class PairLoops {
   /// False, with nothing launched, if dx is not wanted or would need too much scratch memory.
   bool gradient(Call& call, const Tensor& norm, const Tensor& g, const Tensor& dx) const;
 
+  /// The same for both at once, either of which may be unwanted. It suits wide points at p = 2.
+  bool both_gradients(Call& call, const Tensor& norm, const Tensor& g, const Tensor& dx,
+                      const Tensor& dy) const;
+
  private:
   /// The batch axes of the tensor, then these two.
   Tensor arranged(const Tensor& tensor, int rows, int columns) const;

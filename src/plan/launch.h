@@ -146,6 +146,11 @@ struct DistancesGrad {
   Operand out{};  ///< (n, d), in the dtype or its wide type. It has no stride of 0.
   std::int64_t chunk = 0;
   std::int64_t chunk_stride = 0;
+
+  /// Only for the CPU, at p = 2. If present, it is i that is cut into runs, and `out` gets whole
+  /// sums or is absent. The gradient of b is the sum of two terms from each run, `chunk_stride`
+  /// apart.
+  Operand other_sums{};  ///< (m, d), wide. Its rows are contiguous and end in whole 64 bytes.
 };
 
 /// For every a[i], the k nearest b[j] by the wide distance: NaN first, and of equals the lowest j.

@@ -43,6 +43,7 @@ def rivals(case: Case) -> dict[str, Rival]:
             "torch.cdist": Rival(lambda: (torch.cdist(*tensors),)),
         }
     search = {"pullback": Rival(lambda: pullback.nearest(a, b, k=k)[:1])}
+    search["pullback"].release = pullback.release_cached_memory
     if case.op == "tree search":
         # Starting its threads costs it more than a small search does.
         counts = {THREADS} if len(a) > 10_000 else {THREADS, 1}
@@ -51,6 +52,6 @@ def rivals(case: Case) -> dict[str, Rival]:
         }
     product = partial(_by_product, *tensors, tensors[1].square().sum(1), k)
     return search | {
-        "PyTorch": Rival(partial(product, len(b))),
-        "PyTorch, in parts": Rival(partial(product, 8192)),
+        "product and topk": Rival(partial(product, len(b))),
+        "product and topk, in parts": Rival(partial(product, 8192)),
     }

@@ -20,6 +20,7 @@ void cast_row(const MatrixView& from, std::int64_t count, const MatrixView& to, 
 
 void distances(const Context& ctx, const Distances& launch);
 void distances_grad(const Context& ctx, const DistancesGrad& launch);
+void both_grads(const Context& ctx, const DistancesGrad& launch);  ///< With `other_sums`.
 void nearest(const Context& ctx, const Nearest& launch, std::byte* scratch);
 void nearest_grad(const Context& ctx, const NearestGrad& launch, std::byte* scratch);
 

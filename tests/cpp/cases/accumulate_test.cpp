@@ -115,6 +115,7 @@ TEST(Accumulate, OpsOfSeveralLaunchesAddOnce) {
              fused_call("x * silu(y)", values({200, 50}), values({50})),
              fused_call("relu(x + y)", values({200, 1}), values({1, 50})),
              Call{"cdist", {values({9, 3}), values({700, 3})}},
+             Call{"cdist", {values({32, 35}), values({33, 35})}},
              Call{"cdist", {values({2, 20, 150}), values({12, 150})}, {{"p", kInf}}},
              Call{"nearest", {values({2, 40, 3}), values({90, 3})}, {{"k", 2}}},
              Call{"swiglu", {values({7, 600})}},

@@ -132,7 +132,8 @@ TEST(PairwiseOptions, APairWhoseGradientIsZeroAddsNothingAtAnyDistance) {
   for (const double p : {2.0, -2.0, 1.0, kInf, 3.0, 1.5, 0.5, 1.7, 5000.0}) {
     const Attributes norm = p == -2 ? Attributes{{"squared", kYes}} : Attributes{{"p", p}};
     for (const Real padding : {Real(kInf), Real(kNan), Real(3e38)}) {
-      for (const auto& [n, width] : {std::array<Index, 2>{4, 3}, {18, 3}, {18, 20}}) {
+      for (const auto& [n, width] : {std::array<Index, 2>{4, 3}, {18, 3}, {18, 20}, {34, 33}}) {
+        if (n > 32 && std::abs(p) != 2) continue;  // Only p = 2 has loops for wide points.
         const Array real_rows = Array::filled(DType::Int64, {1}, n / 2);
         const std::vector clouds{
             padded_with(random.values(DType::Float32, {n, width}), real_rows, padding),

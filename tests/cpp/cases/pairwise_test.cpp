@@ -52,6 +52,27 @@ TEST(Pairwise, AcrossTileBoundaries) {
   }
 }
 
+TEST(Pairwise, BothGradientsOfWidePoints) {
+  Random random;
+  for (const auto& [n, m, width] :
+       {std::array<Index, 3>{32, 32, 32}, {33, 101, 45}, {151, 35, 131}, {530, 34, 33}}) {
+    for (const DType dtype : kFloats) {
+      const Shape batch = n < 100 && random.one_in(2) ? Shape{2} : Shape();
+      Call call{"cdist",
+                {random.operand(dtype, with_rows(batch, n, width)),
+                 random.operand(dtype, with_rows(batch, m, width))}};
+      if (random.one_in(3)) call.attributes["squared"] = Scalar(true);
+      if (n < 100 || size_of(dtype) == 4) sweep(call, random);
+    }
+  }
+  for (const auto& [spread, g] : {std::array<Real, 2>{1e30, 1e-30}, {1e-30, 1e30}, {1e37, 1}}) {
+    const Call forward{"cdist",
+                       {random.values(DType::Float32, {32, 32}, spread),
+                        random.values(DType::Float32, {33, 32}, spread)}};
+    if (takes_step(random)) check(backward_of(forward, random.values(DType::Float32, {32, 33}, g)));
+  }
+}
+
 TEST(Pairwise, AtRank16) {
   Random random;
   const Shape batch{2, 1, 1, 2, 1, 1, 1, 1, 2, 1, 1, 1, 1, 3};

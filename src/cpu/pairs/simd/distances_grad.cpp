@@ -288,6 +288,7 @@ void sum_grads(math::List<Norm...> /*norms*/, const Context& ctx, const Distance
 }  // namespace
 
 void distances_grad(const Context& ctx, const DistancesGrad& launch) {
+  if (launch.other_sums) return both_grads(ctx, launch);
   sum_grads(math::PNormsWithGrad(), ctx, launch);
 }
 

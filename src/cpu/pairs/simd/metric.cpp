@@ -4,14 +4,6 @@ HWY_BEFORE_NAMESPACE();
 namespace pullback::cpu::PULLBACK_TARGET {
 namespace {
 
-template <class Visit>
-PULLBACK_SIMD inline void for_each_held(const Visit& visit) {
-  [&]<int... kRow>(std::integer_sequence<int, kRow...>) PULLBACK_SIMD {
-    (visit(std::integral_constant<int, kRow>()), ...);
-  }
-  (std::make_integer_sequence<int, kHeldPoints>());
-}
-
 /// reduce_panel for several points, half a block at a time so that their runs fit in 16 registers.
 /// It is for the norms whose terms are so cheap that loads would hold them back. Meanwhile it
 /// prefetches the `next` points.

@@ -30,7 +30,16 @@ struct Panel {
   std::span<Lookahead> ahead{};  ///< Metric::sum may step these, once for each kHeldPoints points.
 };
 
+/// So many points fit in 16 registers beside their totals.
 inline constexpr std::int64_t kHeldPoints = 6;
+
+template <class Visit>
+PULLBACK_SIMD inline void for_each_held(const Visit& visit) {
+  [&]<int... kRow>(std::integer_sequence<int, kRow...>) PULLBACK_SIMD {
+    (visit(std::integral_constant<int, kRow>()), ...);
+  }
+  (std::make_integer_sequence<int, kHeldPoints>());
+}
 
 /// `accumulate(total, difference)` takes in one coordinate.
 template <class ReduceOp, class W, class Accumulate>
