@@ -134,7 +134,7 @@ TEST(PairwiseOptions, APairWhoseGradientIsZeroAddsNothingAtAnyDistance) {
     for (const Real padding : {Real(kInf), Real(kNan), Real(3e38)}) {
       for (const auto& [n, width] : {std::array<Index, 2>{4, 3}, {18, 3}, {18, 20}, {34, 33}}) {
         if (n > 32 && std::abs(p) != 2) continue;  // Only p = 2 has loops for wide points.
-        const Array real_rows = Array::filled(DType::Int64, {1}, n / 2);
+        const Array real_rows = Array::filled(DType::Int64, {1}, Real(n) / 2);
         const std::vector clouds{
             padded_with(random.values(DType::Float32, {n, width}), real_rows, padding),
             padded_with(random.values(DType::Float32, {n, width}), real_rows, -padding)};

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "cpu/pairs/search_plan.h"
 #include "cpu/pairs/simd/panel.h"
 #include "cpu/pairs/simd/ranks.h"
@@ -145,7 +147,7 @@ class KdOrder {
       const W width = std::bit_cast<W>(sortable(high)) - std::bit_cast<W>(sortable(low));
       if (low == high || width <= widest) continue;
       axis = c;
-      if (width != width) break;
+      if (std::isnan(width)) break;
       widest = width;
     }
     return axis;
