@@ -7,6 +7,7 @@
 #include "ops/unit_axes.h"
 #include "plan/axes.h"
 #include "plan/overlap.h"
+#include "plan/shared_cloud.h"
 
 namespace pullback {
 namespace {
@@ -84,7 +85,8 @@ void PNormJob::forward(const Tensor& out) const {
   if (!out.defined()) return;
   if (measured_as_) {
     const Tensor matrix = with_unit_axes(out, reduced_.result);
-    return call_.add_launch(Distances{*measured_as_, operand_of(matrix, matrix.rank())});
+    return call_.add_launch(
+        with_clouds_joined(Distances{*measured_as_, operand_of(matrix, matrix.rank())}));
   }
   const Tensor norm = with_unit_axes(out, reduced_.kept);
   if (pair_loops_) return pair_loops_->distances(call_, norm);

@@ -7,6 +7,7 @@
 #include "ops/scalars.h"
 #include "ops/schema.h"
 #include "plan/axes.h"
+#include "plan/shared_cloud.h"
 
 namespace pullback {
 namespace {
@@ -83,7 +84,8 @@ Operand read_lengths(Call& call, const char* name, const Tensor& lengths, const 
     const std::int64_t extent = lengths.shape()[axis];
     fits = extent == 1 || extent == batch[axis + batch.size() - lengths.rank()];
   }
-  if (!fits) call.refuse(name, " must have the batch's shape, ", batch, ", got ", lengths.shape());
+  if (!fits)
+    call.refuse(name, " must broadcast to the batch's shape, ", batch, ", got ", lengths.shape());
   if (const auto length = find_out_of_range(call, lengths, rows + 1)) {
     call.refuse(name, " must be from 0 to the ", rows, " rows of its cloud, got ", *length);
   }
@@ -138,9 +140,9 @@ void nearest(const Context& ctx, const Tensor& x1, const Tensor& x2, const Neare
     call.fill(indices, element_of(call, "indices", -1, DType::Int64));
   } else if (distances.size() > 0 || indices.size() > 0) {
     const int threads = ctx.device() == Device::cpu() ? ctx.parallel_for()->threads() : 1;
-    call.add_launch(Nearest{pairs, options.k, operand_of(distances, shape.size()),
-                            operand_of(indices, shape.size()), lengths1, lengths2,
-                            options.exclude_self, std::max(threads, 1)});
+    call.add_launch(with_clouds_joined(Nearest{
+        pairs, options.k, operand_of(distances, shape.size()), operand_of(indices, shape.size()),
+        lengths1, lengths2, options.exclude_self, std::max(threads, 1)}));
   }
   call.finish();
 }

@@ -58,7 +58,7 @@ def test_forms_of_lengths():
         (True, TypeError, "be integers, got bool"),
         ([1.5, 2], TypeError, "be integers, got float64"),
         ([[1], [1, 2]], TypeError, "be integers"),
-        ([1, 2, 3], ValueError, r"have the batch's shape, \(2,\), got \(3,\)"),
+        ([1, 2, 3], ValueError, r"broadcast to the batch's shape, \(2,\), got \(3,\)"),
         ([1, 4], ValueError, "be from 0 to the 3 rows of its cloud, got 4"),
         (-1, ValueError, "be from 0 to the 3 rows of its cloud, got -1"),
     ],

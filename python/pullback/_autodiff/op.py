@@ -127,6 +127,10 @@ class Op:
         """Whether it reduces every leading axis, so that shards and examples need `decomposed`."""
         return False
 
+    def out_of_range(self, fw: Framework, inputs: Arrays) -> dict[int, Array]:
+        """For each input of integers that the CPU's kernel checks, where it would refuse them."""
+        return {}
+
     def can_batch(self, is_mapped: Flags) -> bool:
         """Whether the kernel can take examples that differ in these inputs, or their gradients."""
         return True

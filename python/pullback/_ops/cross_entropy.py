@@ -149,6 +149,11 @@ class CrossEntropy(RowLosses):
     def output_extents(self, extents: dict[Hashable, Any]) -> dict[Hashable, Any]:
         return {"stats": 2}
 
+    def out_of_range(self, fw: Framework, inputs: Arrays) -> dict[int, Array]:
+        logits, labels = inputs[:2]
+        is_class = (labels >= 0) & (labels < fw.extent(logits, -1))
+        return {1: ~(is_class | self.is_ignored(fw, labels))}
+
     def couples_rows(self) -> bool:
         return self.reduction != "none"
 

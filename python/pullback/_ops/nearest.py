@@ -99,6 +99,13 @@ class Nearest(Pairwise):
     def stays_wide(self) -> bool:
         return self.wide
 
+    def out_of_range(self, fw: Framework, inputs: Arrays) -> dict[int, Array]:
+        return {
+            i: (inputs[i] < 0) | (inputs[i] > fw.extent(inputs[i - 2], -2))
+            for i in (2, 3)
+            if inputs[i] is not None
+        }
+
     def keeps_output(self) -> bool:
         return True
 

@@ -15,6 +15,7 @@ from pullback._autodiff.op import Op
 from pullback._autodiff.shapes import Subscripts
 from pullback._types import Arrays
 from pullback.jax import _ffi
+from pullback.jax._framework import JaxArrays
 from pullback.jax._sharding import Layout, Types, varying_alike
 
 _PLATFORMS = ("cpu", "cuda", "rocm")
@@ -115,11 +116,27 @@ def _by_kernel(
     return layout.on_explicit_shards(run if lacks_devices else partitioned, arrays)
 
 
-def _lower(ctx: Any, *values: Any, call: Call, present: Sequence[bool], has_kernels: bool) -> Any:
+def _refused_by_every_shard(call: Call, operands: Arrays) -> Arrays:
+    """If only one device failed, the others would wait for it in their next collective."""
+    shared = list(operands)
+    for i, is_bad in call.op.out_of_range(JaxArrays(), operands).items():
+        least = jax.numpy.iinfo(operands[i].dtype).min
+        found = jax.numpy.stack([is_bad.any(), operands[i].max(where=is_bad, initial=least)])
+        if axes := tuple(jax.typeof(found).manual_axis_type.varying):
+            found = jax.lax.pmax(found, axes)
+        shared[i] = jax.numpy.where(found[0] > 0, found[1], operands[i])
+    return _by_kernel(call, shared)
+
+
+def _lower(
+    ctx: Any, *values: Any, call: Call, present: Sequence[bool], platform: str | None = None
+) -> Any:
     # JAX exports no custom call that it does not know, and whoever loads one may lack pullback.
     is_exported = ctx.module_context.lowering_parameters.for_export
-    runs_kernel = has_kernels and not is_exported and call.kernel(_spread(ctx.avals_in, present))
-    way = _by_kernel if runs_kernel else _by_formula
+    runs_kernel = platform and not is_exported and call.kernel(_spread(ctx.avals_in, present))
+    way: Callable[[Call, Arrays], Arrays] = _by_kernel if runs_kernel else _by_formula
+    if runs_kernel and platform == "cpu" and len(jax.devices("cpu")) > 1:
+        way = _refused_by_every_shard
     return mlir.lower_fun(lambda *arrays: _packed(way(call, _spread(arrays, present))))(
         ctx, *values
     )
@@ -204,8 +221,8 @@ _primitive.def_abstract_eval(
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transpose
 batching.primitive_batchers[_primitive] = _vmap
-mlir.register_lowering(_primitive, functools.partial(_lower, has_kernels=False))
+mlir.register_lowering(_primitive, _lower)
 for _platform in _PLATFORMS:
-    mlir.register_lowering(_primitive, functools.partial(_lower, has_kernels=True), _platform)
+    mlir.register_lowering(_primitive, functools.partial(_lower, platform=_platform), _platform)
 # custom_partitioning needs the devices, and JAX cannot see it inside a lowering rule.
 prim_requires_devices_during_lowering.add(_primitive)

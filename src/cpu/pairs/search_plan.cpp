@@ -23,8 +23,15 @@ std::int64_t shortlist_bytes_of(const Pairs& pairs, std::int64_t k) {
 
 /// A query visits a share of the leaves that doubles with each dimension, and building costs as
 /// much as scanning for a hundred queries.
-bool suits_tree(const Pairs& pairs, std::int64_t k) {
-  return pairs.d >= 1 && pairs.d <= SearchPlan::kMostTreeDimensions && pairs.n >= 128 &&
+bool suits_tree(const Nearest& launch, std::int64_t k) {
+  const Pairs& pairs = launch.pairs;
+  const std::int64_t clouds_per_tree =
+      element_count(pairs.batch) /
+      element_count(varying_axes(pairs.batch, pairs.b, launch.b_lengths));
+  // Each cloud of queries takes the memory of a hundred points at least.
+  const bool are_many =
+      pairs.n * clouds_per_tree >= 128 && (pairs.n >= 16 || 8 * clouds_per_tree <= pairs.m);
+  return pairs.d <= SearchPlan::kMostTreeDimensions && are_many &&
          pairs.m >= std::max({std::int64_t{192}, std::int64_t{16} << pairs.d, 8 * k}) &&
          std::max(pairs.n, pairs.m) < Neighbour<float>::kMostRows - SearchPlan::kMostLanes;
 }
@@ -40,7 +47,7 @@ bool suits_screen(const Pairs& pairs, std::int64_t k) {
 SearchPlan::SearchPlan(const Nearest& launch)
     : k(std::min(launch.k, launch.pairs.m)), threads(launch.threads) {
   if (launch.exclude_self && k < launch.pairs.m) ++k;
-  suits_tree(launch.pairs, k) ? plan_tree(launch) : plan_scan(launch);
+  launch.pairs.d > 0 && suits_tree(launch, k) ? plan_tree(launch) : plan_scan(launch);
   shared_bytes = round_up(shared_bytes, kLine);
   shortlist_bytes = round_up(queries * shortlist_bytes_of(launch.pairs, k), kLine);
 }

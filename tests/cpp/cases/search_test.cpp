@@ -127,6 +127,27 @@ TEST_F(Search, OfLargeCloudsInFewDimensions) {
   expect_plain_results(130, 1100, 6, 40);
 }
 
+TEST_F(Search, OfManySmallCloudsInOne) {
+  Random random;
+  for (const Index width : {3, 40}) {
+    for (const Index n : {1, 5}) {
+      const Array x1 = random.integers(DType::Float32, {3, 50, n, width}, -9, 9);
+      const Array x2 = random.integers(DType::Float32, {1300, width}, -9, 9);
+      if (!fits_target(x1.size() * 1300)) continue;
+      const Attributes k{{"k", Scalar(2)}};
+      std::vector<Array> expected =
+          plain_search({"nearest", {x1.reshaped({150 * n, width}), x2}, k});
+      for (Array& result : expected) result = result.reshaped({3, 50, n, 2});
+      for (const Array& lengths1 : {Array(), Array::filled(DType::Int32, {3, 50}, n)}) {
+        for (const Layout layout : {Layout::Dense, Layout::Heads, Layout::ColumnMajor}) {
+          EXPECT_TRUE(
+              same_bits(run({"nearest", {x1, x2, lengths1}, k}, everything(layout)), expected));
+        }
+      }
+    }
+  }
+}
+
 TEST_F(Search, ForFewQueries) {
   for (const Index width : {3, 24, 150}) expect_plain_results(1 + width % 4, 9000, width, 300);
   expect_plain_results(1, 9000, 17, 9000);

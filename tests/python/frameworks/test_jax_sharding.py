@@ -144,3 +144,18 @@ def test_a_weighted_mean_without_set_mesh(specs, kind):
     assert_close(jax.jit(function_of(call))(*inputs), expected[0])
     with jax.set_mesh(mesh):
         assert_close(jax.jit(step)(*inputs), expected)
+
+
+@pytest.mark.parametrize("place", [0, 3])
+@pytest.mark.parametrize("name", ["labels", "lengths2"])
+def test_an_integer_out_of_range_on_one_shard_fails_and_leaves_no_device_waiting(mesh, name, place):
+    @jax.jit
+    def loss(x, integers):
+        if name == "labels":
+            return pj.cross_entropy(x[..., 0], integers)
+        return pj.nearest(x, x, lengths2=integers)[0].mean()
+
+    x, integers = put(mesh, jnp.ones((4, 6, 3)), "a"), jnp.array([1, 2, 3, 4])
+    assert jnp.isfinite(loss(x, put(mesh, integers, "a")))
+    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match=f"{name}.*got 7"):
+        float(loss(x, put(mesh, integers.at[place].set(7), "a")))

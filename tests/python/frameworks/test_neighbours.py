@@ -236,7 +236,11 @@ def test_forms_of_lengths(name, module, array):
         ({"lengths2": True}, TypeError, "lengths2 must be integers, got .*bool"),
         ({"lengths2": np.ones(2, bool)}, TypeError, "lengths2 must be integers, got .*bool"),
         ({"lengths2": [[1], [1, 2]]}, TypeError, "lengths2 must be integers"),
-        ({"lengths2": [1, 2, 3]}, ValueError, r"lengths2 must have the batch's shape, \(2,\)"),
+        (
+            {"lengths2": [1, 2, 3]},
+            ValueError,
+            r"lengths2 must broadcast to the batch's shape, \(2,\)",
+        ),
         ({"p": 1, "squared": True}, ValueError, "squared needs p = 2, got 1"),
         ({"p": 0}, ValueError, "p must be above 0, got 0"),
         ({"squared": "yes"}, TypeError, "squared must be True or False"),
