@@ -41,7 +41,7 @@ def _cell(row: Row, rival: str, unit: str = "ms", factor: float = 1) -> str:
     cell = row[rival]
     if unit not in cell:
         return str(cell["left out"])
-    spread = f" ±{cell['spread']:.0%}" if cell.get("spread") is not None else ""
+    spread = f" ±{cell['spread']:.0%}" if unit == "ms" and cell.get("spread") is not None else ""
     return _figure(cell[unit] * factor) + spread + (" (scalar)" if "remark" in cell else "")
 
 
