@@ -1,6 +1,7 @@
 #pragma once
 
 #include <numeric>
+#include <optional>
 
 #include "cpu/pairs/simd/pair_list.h"
 #include "cpu/pairs/simd/pair_tile.h"
@@ -23,15 +24,16 @@ class Scan {
         tile_(pairs.d),
         sums_(pairs, poller),
         list_(pairs),
-        list_sums_(pairs, poller),
-        screen_(pairs.d, memory + plan.shortlist_bytes) {}
+        list_sums_(pairs, poller) {
+    if (plan.method == SearchPlan::Method::Screen)
+      screen_.emplace(d_, memory + plan.shortlist_bytes);
+  }
 
   void run(const Cloud& a, const Cloud& b) {
     a_ = a;
     b_ = b;
     start_queries();
-    screens_ = plan_.method == SearchPlan::Method::Screen;
-    if (screens_) screen_.set_queries(a, std::span(rows_).first(count_));
+    if (screen_) screen_->set_queries(a, std::span(rows_).first(count_));
     unscreened_ = patience_ = 0;
     tile_holds_all_ = false;
 
@@ -104,7 +106,7 @@ class Scan {
   }
 
   void visit(std::int64_t j, const Cloud& next) {
-    if (screens_ && --unscreened_ < 0) return screen_block(j, next);
+    if (screen_ && --unscreened_ < 0) return screen_block(j, next);
     measure_block(std::span(numbers_).first(count_), j, next);
   }
 
@@ -112,7 +114,7 @@ class Scan {
   /// rests for longer and longer.
   void screen_block(std::int64_t j, const Cloud& next) {
     poller_.count(count_ * V::kLanes * d_);
-    screen_.test(b_.from(j), next, passed_.data());
+    screen_->test(b_.from(j), next, passed_.data());
     std::size_t crowded = 0;
     for (int i = 0; i < count_; ++i) {
       if (passed_[i] == 0) continue;
@@ -192,25 +194,27 @@ class Scan {
   }
 
   HWY_NOINLINE void offer(std::span<const int> queries, std::span<int> rows, std::int64_t j) {
+    const auto out = [&](int row) PULLBACK_SIMD {
+      return too_far(queries[row], V::load(&compared_[row * V::kLanes]), j);
+    };
     std::size_t kept = 0;
     for (const int row : rows) {
-      const V total = V::load(sums_.totals(row));
-      out_[row] = too_far(queries[row], total, j);
+      V::load(sums_.totals(row)).store(&compared_[row * V::kLanes]);
       rows[kept] = row;
-      kept += all(out_[row]) ? 0 : 1;
-      total.store(&compared_[row * V::kLanes]);
+      kept += all(out(row)) ? 0 : 1;
     }
     rows = rows.first(kept);
     if (remote_count_ > 0 && !rows.empty()) sums_.sum_rows(tile_, rows);
     // The lanes that are out need no rescaling.
-    for (const int row : rows)
-      select(out_[row], 1, V::load(sums_.totals(row))).store(sums_.totals(row));
+    for (const int row : rows) {
+      select(out(row), 1, V::load(sums_.totals(row))).store(sums_.totals(row));
+    }
     sums_.finish(tile_, rows, distances_.data(), V::kLanes);
 
     for (const int row : rows) {
       Query& query = queries_[queries[row]];
       const Ranks<W> ranks =
-          without<W>(out_[row], ranks_of<W>(V::load(&distances_[row * V::kLanes]), b_.size - j));
+          without<W>(out(row), ranks_of<W>(V::load(&distances_[row * V::kLanes]), b_.size - j));
       const auto before = query.best.last().rank();
       offer_block(query.best, ranks, [&](int lane) { return j + lane; });
       if (query.best.last().rank() != before) {
@@ -234,9 +238,9 @@ class Scan {
     query.tied_total = std::numeric_limits<W>::quiet_NaN();
     bounds_[i] =
         is_nan ? -1 : sums_.metric().total_beyond(c, is_remote ? distance / kLift<W> : distance);
-    if (!screens_) return;
-    screen_.set_limit(i,
-                      c.squared ? std::sqrt(distance + std::numeric_limits<W>::min()) : distance);
+    if (!screen_) return;
+    screen_->set_limit(i,
+                       c.squared ? std::sqrt(distance + std::numeric_limits<W>::min()) : distance);
   }
 
   const SearchPlan& plan_;
@@ -260,14 +264,12 @@ class Scan {
   std::array<int, Tile::kRows> near_;
   std::array<W, Tile::kRows * V::kLanes> compared_;
   std::array<W, Tile::kRows * V::kLanes> distances_;
-  std::array<typename V::Mask, Tile::kRows> out_;
 
   PairList<W> list_;
   typename PairList<W>::Sums list_sums_;
   std::array<std::pair<int, std::int64_t>, V::kLanes> listed_;
 
-  Screen<W> screen_;
-  bool screens_ = false;
+  std::optional<Screen<W>> screen_;
   int patience_ = 0;
   int unscreened_ = 0;  ///< Blocks that are still to go by without it.
   std::array<std::uint64_t, kMost> passed_;

@@ -61,7 +61,9 @@ PULLBACK_SIMD inline void add_step(const From* from, To* to) {
                  kBytesTag, place);
     }
   } else {
-    store(select(terms == 0, held, held + terms), to);
+    // If Clang knew these for the same values, it would add -0 to them, which changes a NaN's bits.
+    asm volatile("" : : "r"(to) : "memory");
+    store(select(terms == 0, load(to), held + terms), to);
   }
 }
 
