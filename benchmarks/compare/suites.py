@@ -19,6 +19,7 @@ from .workers import (
     OURS,
     PEERS,
     REFERENCE,
+    SCIPY,
     SEARCH,
     SEARCH_MEMORY,
     STEP,
@@ -184,7 +185,7 @@ def pairs_of_points(workers: Workers, case: Case, rounds: int) -> Row:
 
 
 def exact_search(workers: Workers, case: Case, rounds: int) -> Row:
-    return _race_agreeing(case, rounds, workers[SEARCH], workers[FAISS])
+    return _race_agreeing(case, rounds, workers[SEARCH], workers[SCIPY], workers[FAISS])
 
 
 def awkward_clouds(workers: Workers, case: Case, rounds: int) -> Row:
@@ -314,7 +315,7 @@ SUITES = {
         "nearest beside SciPy, faiss and PyTorch",
         searches.beside_peers,
         exact_search,
-        (SEARCH, FAISS),
+        (SEARCH, SCIPY, FAISS),
     ),
     "clouds": Suite(
         "padded, huge and ordered points", searches.on_any_cloud, awkward_clouds, (SEARCH,)

@@ -17,6 +17,7 @@ T = TypeVar("T")
 OURS, COPY, REFERENCE = "pullback", "copy", "reference"
 HEAD, HEAD_MEMORY = "head", "head's memory"
 SEARCH, SEARCH_MEMORY, FAISS = "search", "search's memory", "faiss"
+SCIPY = "SciPy"
 STEP, STEP_MEMORY = "step", "step's memory"
 PEERS = ("PyTorch", "torch.compile", "JAX", "Paddle")
 _MODULES = {
@@ -31,12 +32,19 @@ _MODULES = {
     SEARCH: "search",
     SEARCH_MEMORY: "search",
     FAISS: "flat_index",
+    SCIPY: "kd_tree",
     HEAD: "head",
     HEAD_MEMORY: "head",
     STEP: "step",
     STEP_MEMORY: "step",
 }
-_OWN_HEAPS = {REFERENCE: "warm", HEAD_MEMORY: "tight", STEP_MEMORY: "tight", SEARCH_MEMORY: "tight"}
+_OWN_HEAPS = {
+    REFERENCE: "warm",
+    HEAD_MEMORY: "tight",
+    STEP_MEMORY: "tight",
+    SEARCH_MEMORY: "tight",
+    SCIPY: "default",  # The warm one makes its search on two threads several times slower.
+}
 
 
 class Worker:

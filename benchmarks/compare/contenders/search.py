@@ -1,26 +1,17 @@
-"""Exact searches and wide distances, beside SciPy and PyTorch. Each gives the distances."""
+"""Exact searches and wide distances, beside PyTorch. Each gives the distances."""
 
 from functools import partial
 
-import scipy
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor
 
 import pullback
 
 from ..cases import Case
 from ..clouds import clouds
-from ..inputs import Array
-from ..machine import THREADS
 from . import Rival, ours
 
-VERSION = f"pullback {ours.VERSION}; PyTorch {torch.__version__}; SciPy {scipy.__version__}"
-
-
-def _by_tree(a: Array, b: Array, k: int, workers: int) -> tuple[Array]:
-    tree = KDTree(b, balanced_tree=False, compact_nodes=False)  # Its fastest build.
-    return (tree.query(a, k=range(1, k + 1), workers=workers)[0],)
+VERSION = f"pullback {ours.VERSION}; PyTorch {torch.__version__}"
 
 
 def _by_product(a: Tensor, b: Tensor, squares: Tensor, k: int, rows: int) -> tuple[Tensor]:
@@ -45,11 +36,7 @@ def rivals(case: Case) -> dict[str, Rival]:
     search = {"pullback": Rival(lambda: pullback.nearest(a, b, k=k)[:1])}
     search["pullback"].release = pullback.release_cached_memory
     if case.op == "tree search":
-        # Starting its threads costs it more than a small search does.
-        counts = {THREADS} if len(a) > 10_000 else {THREADS, 1}
-        return search | {
-            f"KDTree, {count} workers": Rival(partial(_by_tree, a, b, k, count)) for count in counts
-        }
+        return search
     product = partial(_by_product, *tensors, tensors[1].square().sum(1), k)
     return search | {
         "product and topk": Rival(partial(product, len(b))),

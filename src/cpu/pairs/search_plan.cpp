@@ -99,7 +99,7 @@ void SearchPlan::plan_scan(const Nearest& launch) {
 }
 
 TreeLayout::TreeLayout(std::int64_t rows, std::int64_t d, bool has_boxes)
-    // A line and a quarter of slack also keeps the columns out of each other's cache sets.
+    // The slack is for whole vectors, and keeps the columns out of each other's cache sets.
     : pitch(round_up(rows, SearchPlan::kMostLanes) + SearchPlan::kMostLanes + 16) {
   // A node has at least 8 children, and each level ends in a whole block.
   const auto levels = static_cast<std::int64_t>(std::bit_width<std::uint64_t>(rows)) / 3;
