@@ -1,4 +1,4 @@
-"""Prints the coefficients that src/math/ uses, highest power first, and each fit's error in eps."""
+"""Prints the coefficients that src/math/ uses, highest power first, and each fit's error."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class Fit:
     weight: Curve  # Turns the polynomial's error into the relative error of the whole function.
     low: float
     high: float
-    terms: tuple[int, int]  # For float and for double.
+    terms: tuple[int, ...]  # For double, for float and, if there is one, at coarse precision.
 
 
 def expm1_ratio(r: mp.mpf) -> mp.mpf:
@@ -43,10 +43,10 @@ def tail_weight(centred: mp.mpf) -> mp.mpf:
 
 
 FITS = [
-    Fit("exp2", expm1_ratio, lambda r: abs(r) / 2**r, -0.5, 0.5, (5, 10)),
-    Fit("exp2_minus_one", expm1_ratio, lambda r: 1 / expm1_ratio(r), -0.5, 0.5, (6, 11)),
-    Fit("log2", log2_ratio, lambda z: 1 / log2_ratio(z), 0, 0.02944, (3, 7)),
-    Fit("normal_tail", tail_ratio, tail_weight, -0.533, 0.375, (9, 21)),
+    Fit("exp2", expm1_ratio, lambda r: abs(r) / 2**r, -0.5, 0.5, (10, 5, 3)),
+    Fit("exp2_minus_one", expm1_ratio, lambda r: 1 / expm1_ratio(r), -0.5, 0.5, (11, 6, 4)),
+    Fit("log2", log2_ratio, lambda z: 1 / log2_ratio(z), 0, 0.02944, (7, 3)),
+    Fit("normal_tail", tail_ratio, tail_weight, -0.533, 0.375, (21, 9, 6)),
 ]
 
 
@@ -70,7 +70,7 @@ def minimax(fit: Fit, terms: int) -> tuple[list[mp.mpf], mp.mpf]:
 
 if __name__ == "__main__":
     for fit in FITS:
-        for terms, digits, bits in zip(fit.terms, (9, 17), (23, 52), strict=True):
+        for terms, digits, bits in zip(fit.terms, (17, 9, 9), (52, 23, 13), strict=False):
             coefficients, error = minimax(fit, terms)
-            print(f"{fit.name}: {mp.nstr(error * 2**bits, 2)} eps")
+            print(f"{fit.name}: {mp.nstr(error * 2**bits, 2)} of 2^-{bits}")
             print("  " + ", ".join(mp.nstr(c, digits) for c in coefficients))

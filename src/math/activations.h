@@ -3,14 +3,23 @@
 #include "math/elementary.h"
 #include "math/type_list.h"
 
-// An activation has a name, a value and a slope, and if its slope follows from its value, a
-// slope_from_output. Value and slope are inlined side by side, so what they share is computed once.
-// Both take their limits at the infinities, which is what the clamps are for: inf * 0 is NaN.
+// An activation has a name, a `start` that does what its value and its slope share, and those two.
+// If its slope follows from its value, it also has a slope_from_output. Value and slope take their
+// limits at the infinities, which is what the clamps are for: inf * 0 is NaN.
 namespace pullback::math {
 
-struct Scale {
-  static constexpr const char* kName = "scale";
+struct PiecewiseLinear {
   static constexpr bool kSlopeFromOutput = true;
+  static constexpr bool kTakesExponential = false;
+
+  template <class V>
+  static PULLBACK_MATH V start(V x, Precision /*precision*/) {
+    return x;
+  }
+};
+
+struct Scale : PiecewiseLinear {
+  static constexpr const char* kName = "scale";
 
   double factor;
 
@@ -36,9 +45,8 @@ struct Gate {
   PULLBACK_MATH V operator*(V gradient) const { return keep_where(open, gradient); }
 };
 
-struct Relu {
+struct Relu : PiecewiseLinear {
   static constexpr const char* kName = "relu";
-  static constexpr bool kSlopeFromOutput = true;
 
   template <class V>
   static PULLBACK_MATH V value(V x) {
@@ -54,35 +62,41 @@ struct Relu {
   }
 };
 
-struct Tanh {
+struct Smooth {
+  static constexpr bool kSlopeFromOutput = false;
+  static constexpr bool kTakesExponential = true;
+};
+
+struct Tanh : Smooth {
   static constexpr const char* kName = "tanh";
   static constexpr bool kSlopeFromOutput = true;
 
-  /// With e = exp(-2 |x|). 1 - e is computed as such, since near 0 the subtraction would cancel.
+  /// e = exp(-2 |x|) is scale (1 + excess). 1 - e is computed as such, since near 0 the subtraction
+  /// would cancel.
   template <class V>
   struct Parts {
-    V e;
-    V one_minus_e;
-    V over_one_plus_e;
+    V x;
+    V scale;
+    V excess;
+
+    PULLBACK_MATH V e() const { return fma(scale, excess, scale); }
+    PULLBACK_MATH V one_minus_e() const { return fma(-scale, excess, 1 - scale); }
+    PULLBACK_MATH V over_one_plus_e() const { return reciprocal_up_to_one(2 - one_minus_e()); }
   };
   template <class V>
-  static PULLBACK_MATH Parts<V> parts(V x) {
+  static PULLBACK_MATH Parts<V> start(V x, Precision precision) {
     constexpr double kRate = -2 * kLog2E;
     const Exponential<V> e = exponential(at_most(abs(x), Exponential<V>::kLow / kRate), kRate);
-    const V excess = e.rest * exp2_chord(e.rest);
-    const V one_minus_e = fma(-e.scale, excess, 1 - e.scale);
-    return {fma(e.scale, excess, e.scale), one_minus_e, reciprocal_up_to_one(2 - one_minus_e)};
+    return {x, e.scale, e.rest * exp2_chord(e.rest, precision)};
   }
 
   template <class V>
-  static PULLBACK_MATH V value(V x) {
-    const Parts<V> t = parts(x);
-    return copy_sign(t.one_minus_e * t.over_one_plus_e, x);
+  static PULLBACK_MATH V value(Parts<V> t) {
+    return copy_sign(t.one_minus_e() * t.over_one_plus_e(), t.x);
   }
   template <class V>
-  static PULLBACK_MATH V slope(V x) {
-    const Parts<V> t = parts(x);
-    return (t.e * 4) * (t.over_one_plus_e * t.over_one_plus_e);
+  static PULLBACK_MATH V slope(Parts<V> t) {
+    return (t.e() * 4) * (t.over_one_plus_e() * t.over_one_plus_e());
   }
   template <class V>
   static PULLBACK_MATH V slope_from_output(V output) {
@@ -90,7 +104,7 @@ struct Tanh {
   }
 };
 
-struct Sigmoid {
+struct Sigmoid : Smooth {
   static constexpr const char* kName = "sigmoid";
   static constexpr bool kSlopeFromOutput = true;
 
@@ -100,21 +114,22 @@ struct Sigmoid {
     return at_least(x, Exponential<V>::kHigh / -kLog2E);
   }
   template <class V>
-  static PULLBACK_MATH V clamped(V x) {
-    return at_most(floored(x), Exponential<V>::kLow / -kLog2E);
+  static PULLBACK_MATH V capped(V x) {
+    return at_most(x, Exponential<V>::kLow / -kLog2E);
   }
+  /// The odds.
   template <class V>
-  static PULLBACK_MATH Logistic<V> gate(V x) {
-    return logistic(clamped(x), -kLog2E);
+  static PULLBACK_MATH V start(V x, Precision precision) {
+    return exp2_at_rate(capped(floored(x)), -kLog2E, precision);
   }
 
   template <class V>
-  static PULLBACK_MATH V value(V x) {
-    return gate(x).p;
+  static PULLBACK_MATH V value(V odds) {
+    return logistic(odds).p;
   }
   template <class V>
-  static PULLBACK_MATH V slope(V x) {
-    const Logistic<V> s = gate(x);
+  static PULLBACK_MATH V slope(V odds) {
+    const Logistic<V> s = logistic(odds);
     return s.p * s.q;
   }
   template <class V>
@@ -123,25 +138,37 @@ struct Sigmoid {
   }
 };
 
-struct Silu {
-  static constexpr const char* kName = "silu";
-  static constexpr bool kSlopeFromOutput = false;
+/// x times a sigmoid.
+struct SelfGated : Smooth {
+  template <class V>
+  struct Parts {
+    V floored;
+    V odds;
+  };
 
   template <class V>
-  static PULLBACK_MATH V value(V x) {
-    return Sigmoid::floored(x) * Sigmoid::gate(x).p;
+  static PULLBACK_MATH V value(Parts<V> parts) {
+    return parts.floored * logistic(parts.odds).p;
+  }
+};
+
+struct Silu : SelfGated {
+  static constexpr const char* kName = "silu";
+
+  template <class V>
+  static PULLBACK_MATH Parts<V> start(V x, Precision precision) {
+    return {Sigmoid::floored(x), Sigmoid::start(x, precision)};
   }
   template <class V>
-  static PULLBACK_MATH V slope(V x) {
-    const Logistic<V> s = Sigmoid::gate(x);
-    return s.p * fma(Sigmoid::clamped(x), s.q, 1);
+  static PULLBACK_MATH V slope(Parts<V> parts) {
+    const Logistic<V> s = logistic(parts.odds);
+    return s.p * fma(Sigmoid::capped(parts.floored), s.q, 1);
   }
 };
 
 /// x (1 + tanh(z)) / 2 is x sigmoid(2 z), which does not cancel for negative x.
-struct GeluTanh {
+struct GeluTanh : SelfGated {
   static constexpr const char* kName = "gelu_tanh";
-  static constexpr bool kSlopeFromOutput = false;
   static constexpr double kLinear = 1.5957691216057308;  // 2 sqrt(2 / pi)
   static constexpr double kCubic = 0.044715 * kLinear;
 
@@ -151,44 +178,49 @@ struct GeluTanh {
     return at_least(x, kIsSingle<V> ? -10.0610 : -21.1598);
   }
   template <class V>
-  static PULLBACK_MATH V clamped(V x) {
-    return at_most(floored(x), kIsSingle<V> ? 10.0311 : 21.1527);
+  static PULLBACK_MATH V capped(V x) {
+    return at_most(x, kIsSingle<V> ? 10.0311 : 21.1527);
   }
   template <class V>
-  static PULLBACK_MATH Logistic<V> gate(V x) {
-    const V c = clamped(x);
-    return logistic(c, fma(c * c, -kCubic * kLog2E, -kLinear * kLog2E));
-  }
-
-  template <class V>
-  static PULLBACK_MATH V value(V x) {
-    return floored(x) * gate(x).p;
+  static PULLBACK_MATH Parts<V> start(V x, Precision precision) {
+    const V c = capped(floored(x));
+    const V rate = fma(c * c, -kCubic * kLog2E, -kLinear * kLog2E);
+    return {floored(x), exp2_at_rate(c, rate, precision)};
   }
   template <class V>
-  static PULLBACK_MATH V slope(V x) {
-    const Logistic<V> s = gate(x);
-    const V c = clamped(x);
+  static PULLBACK_MATH V slope(Parts<V> parts) {
+    const Logistic<V> s = logistic(parts.odds);
+    const V c = capped(parts.floored);
     return s.p * fma(c * s.q, fma(c * c, 3 * kCubic, kLinear), 1);
   }
 };
 
 /// Worked out at -|x|, where nothing cancels, and reflected.
-struct GeluErf {
+struct GeluErf : Smooth {
   static constexpr const char* kName = "gelu_erf";
-  static constexpr bool kSlopeFromOutput = false;
 
+  template <class V>
+  struct Parts {
+    V x;
+    NormalTail<V> tail;
+  };
   template <class V>
   static PULLBACK_MATH V distance(V x) {
     return at_most(abs(x), NormalTail<V>::kEnd);
   }
   template <class V>
-  static PULLBACK_MATH V value(V x) {
-    const NormalTail<V> tail = normal_tail(distance(x));
+  static PULLBACK_MATH Parts<V> start(V x, Precision precision) {
+    return {x, normal_tail(distance(x), precision)};
+  }
+
+  template <class V>
+  static PULLBACK_MATH V value(Parts<V> parts) {
+    auto [x, tail] = parts;
     return fma(-distance(x), tail.ratio * tail.gauss, at_least(x, 0));
   }
   template <class V>
-  static PULLBACK_MATH V slope(V x) {
-    const NormalTail<V> tail = normal_tail(distance(x));
+  static PULLBACK_MATH V slope(Parts<V> parts) {
+    auto [x, tail] = parts;
     const V on_the_left = tail.gauss * fma(distance(x), -NormalTail<V>::kPeak, tail.ratio);
     return select(x < 0, on_the_left, 1 - on_the_left);
   }
@@ -204,7 +236,7 @@ PULLBACK_MATH U activation(const Constants<W>& c) {
   if constexpr (std::is_empty_v<U>) {
     return {};
   } else {
-    return {c.scale};
+    return {{}, c.scale};
   }
 }
 

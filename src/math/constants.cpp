@@ -62,6 +62,7 @@ Constants<W> constants_for(const Parameters& parameters) {
   c.multiply = parameters.multiply;
   c.from_output = parameters.from_output;
   c.bias_first = parameters.bias_first;
+  c.precision = parameters.precision;
   return c;
 }
 

@@ -13,6 +13,9 @@ struct GatedAttributes {
   W offset;
 };
 
+/// What an activation is good to. Coarse is 2^-13, for results that are rounded to 16 bits.
+enum class Precision : std::uint8_t { Full, Coarse };
+
 /// The attributes of a sweep, for any formula and dtype. Each formula reads a few.
 struct Parameters {
   double p = 2;
@@ -29,6 +32,7 @@ struct Parameters {
   bool multiply = false;     ///< The binary function is x * y, and not x + y.
   bool from_output = false;  ///< An activation's argument is given as its output.
   bool bias_first = false;
+  Precision precision = Precision::Full;
 
   GatedAttributes<double> gated{};
 };
@@ -63,6 +67,7 @@ struct Constants {
   bool multiply;
   bool from_output;
   bool bias_first;
+  Precision precision;
 
   GatedAttributes<W> gated;
 };

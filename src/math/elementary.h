@@ -34,10 +34,17 @@ struct PowerOfTwo {
   }
 };
 
-/// 2^r for |r| <= 1/2, within 1.5 eps. Exactly 1 at 0.
+/// With an SFU, too few polynomials are left to repay the branch.
 template <class V>
-PULLBACK_MATH V exp2_near_zero(V r) {
+PULLBACK_MATH bool is_coarse(Precision precision) {
+  return !HasSfu<V> && precision == Precision::Coarse;
+}
+
+/// 2^r for |r| <= 1/2, within 1.5 eps, or coarsely within 0.83 of 2^-13. Exactly 1 at 0.
+template <class V>
+PULLBACK_MATH V exp2_near_zero(V r, Precision precision = Precision::Full) {
   if constexpr (kIsSingle<V>) {
+    if (is_coarse<V>(precision)) return polynomial(r, 0.0550168817, 0.242207293, 0.693282166, 1);
     return polynomial(r, 0.00132669567, 0.0096715142, 0.0555072733, 0.240222419, 0.69314698, 1);
   } else {
     return polynomial(r, 7.0382267543541316e-9, 1.0208328623283326e-7, 1.3215653320829729e-6,
@@ -47,10 +54,13 @@ PULLBACK_MATH V exp2_near_zero(V r) {
   }
 }
 
-/// (2^r - 1) / r for |r| <= 1/2, within 1 eps.
+/// (2^r - 1) / r for |r| <= 1/2, within 1 eps, or coarsely within 2^-16.
 template <class V>
-PULLBACK_MATH V exp2_chord(V r) {
+PULLBACK_MATH V exp2_chord(V r, Precision precision) {
   if constexpr (kIsSingle<V>) {
+    if (is_coarse<V>(precision)) {
+      return polynomial(r, 0.00961870451, 0.0558372305, 0.240232412, 0.693136865);
+    }
     return polynomial(r, 0.000154042628, 0.00133907275, 0.00961823517, 0.0555035745, 0.240226498,
                       0.693147188);
   } else {
@@ -82,12 +92,12 @@ PULLBACK_MATH Exponential<V> exponential(
 
 /// 2^(x rate), in Exponential's range. Within (3 + |x rate| / 2) eps.
 template <class V>
-PULLBACK_MATH V exp2_at_rate(V x, std::type_identity_t<V> rate) {
+PULLBACK_MATH V exp2_at_rate(V x, std::type_identity_t<V> rate, Precision precision) {
   if constexpr (HasSfu<V>) {
     return approx_exp2(x * rate);
   } else {
     const Exponential<V> e = exponential(x, rate);
-    return e.scale * exp2_near_zero(e.rest);
+    return e.scale * exp2_near_zero(e.rest, precision);
   }
 }
 
@@ -105,21 +115,10 @@ struct Logistic {
   V q;
 };
 
-/// Of the z for which e^-z is 2^(x rate).
+/// `odds` is e^-z.
 template <class V>
-PULLBACK_MATH Logistic<V> logistic(V x, std::type_identity_t<V> rate) {
-  V odds;
-  V one_plus_odds;
-  if constexpr (HasSfu<V>) {
-    odds = exp2_at_rate(x, rate);
-    one_plus_odds = 1 + odds;
-  } else {
-    const Exponential<V> e = exponential(x, rate);
-    const V mantissa = exp2_near_zero(e.rest);
-    odds = e.scale * mantissa;
-    one_plus_odds = fma(e.scale, mantissa, 1);
-  }
-  const V p = reciprocal_up_to_one(one_plus_odds);
+PULLBACK_MATH Logistic<V> logistic(V odds) {
+  const V p = reciprocal_up_to_one(1 + odds);
   return {p, at_most(odds, Format<V>::kLargest) * p};
 }
 
@@ -136,10 +135,14 @@ struct NormalTail {
 };
 
 template <class V>
-PULLBACK_MATH NormalTail<V> normal_tail(V a) {
-  const V gauss = exp2_at_rate(a, a * (-0.5 * kLog2E));
+PULLBACK_MATH NormalTail<V> normal_tail(V a, Precision precision) {
+  const V gauss = exp2_at_rate(a, a * (-0.5 * kLog2E), precision);
   const V t = approx_reciprocal(fma(a, 0.25, 1));
   if constexpr (kIsSingle<V>) {
+    if (is_coarse<V>(precision)) {
+      return {gauss, t * polynomial(t - 0.625, -0.00790232922, 0.243133491, 0.502745697,
+                                    0.551549088, 0.420092523, 0.233648346)};
+    }
     return {gauss,
             t * polynomial(t - 0.625, 0.0252215703, -0.0229291874, -0.0910247067, 0.00252935733,
                            0.262802807, 0.500699772, 0.550621854, 0.42016817, 0.233653028)};

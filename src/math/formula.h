@@ -36,11 +36,21 @@ struct Formula {
   /// others as they are.
   static constexpr int kGuard = -1;
 
+  /// See Activated.
+  static constexpr bool kStarts = false;
+  static constexpr bool kStartIsLong = false;
+
+  /// If not void, a formula of fewer inputs that gives the outputs faster. Its one wide input is
+  /// `fold(c, the two wide inputs)`, and it serves wherever that is not NaN.
+  using Folded = void;
+
   /// It branches on `multiply` and `from_output`, and its third output is rarely wanted.
   static constexpr bool kIsFusedGrad = false;
   static constexpr bool kReadsFromOutput = false;
   /// Its second output is an intermediate, which is rarely wanted.
   static constexpr bool kIsFused = false;
+  /// Its second input is often absent, and so then is a second output.
+  static constexpr bool kOftenWithoutY = false;
   /// If not 0, it branches on `integer_p`, which most often has this value.
   static constexpr int kUsualIntegerP = 0;
 
@@ -83,6 +93,27 @@ struct Reduction : Formula<kInputCount, 1> {
   static constexpr bool kOftenReducesRows = true;
 };
 
+/// With the activation U, it has two halves. `start(constants, inputs...)` returns what U starts
+/// with, and `apply` takes that after the inputs. A back end may run them apart.
+template <class U, class Base>
+struct Activated : Base {
+  static constexpr bool kStarts = true;
+  static constexpr bool kStartIsLong = U::kTakesExponential;
+};
+
+/// F where some lanes do not fold. The others get the bits that they would without those.
+template <class F>
+struct PartlyFolded : F {
+  template <class V>
+  static PULLBACK_MATH Values<V, 2> apply(const ConstantsOf<V>& c, V x, V y, V first, V second) {
+    const V folded = F::fold(c, first, second);
+    Values<V, 2> slow = F::apply(c, x, y, first, second);
+    Values<V, 2> fast = F::Folded::apply(c, x, y, folded);
+    return {select(is_nan(folded), slow.at[0], fast.at[0]),
+            select(is_nan(folded), slow.at[1], fast.at[1])};
+  }
+};
+
 /// Whether a back end builds F's loop for elements of `kBytes` bytes whose wide type is W.
 template <class F, class W, std::size_t kBytes>
 inline constexpr bool kTakes = F::kDomain == Domain::Numbers ||
@@ -91,11 +122,20 @@ inline constexpr bool kTakes = F::kDomain == Domain::Numbers ||
                                                             (F::kDomain == Domain::WideFloats &&
                                                              kBytes == sizeof(W)));
 
+template <class F, class V, class... Rest>
+PULLBACK_MATH Values<V, F::kOutputs> apply_whole(const ConstantsOf<V>& c, V first, Rest... rest) {
+  if constexpr (F::kStarts) {
+    return F::apply(c, first, rest..., F::start(c, first, rest...));
+  } else {
+    return F::apply(c, first, rest...);
+  }
+}
+
 template <class F, class V, std::size_t... kInput>
 PULLBACK_MATH Values<V, F::kOutputs> evaluate(const ConstantsOf<V>& c,
                                               const Values<V, F::kInputs>& inputs,
                                               std::index_sequence<kInput...> /*inputs*/) {
-  return F::apply(c, inputs.at[kInput]...);
+  return apply_whole<F>(c, inputs.at[kInput]...);
 }
 
 template <class F, class V>

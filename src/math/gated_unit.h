@@ -12,23 +12,23 @@ struct GatedUnit {
   using Attributes = GatedAttributes<typename V::Element>;
 
   template <class V>
-  static PULLBACK_MATH V value(const Attributes<V>& c, V x, V y) {
-    return U::value(argument(c, x)) * c.inverse_alpha * factor(c, y);
+  static PULLBACK_MATH auto start(const Attributes<V>& c, V x, Precision precision) {
+    return U::start(at_most(x, c.limit) * c.alpha, precision);
+  }
+
+  template <class V>
+  static PULLBACK_MATH V value(const Attributes<V>& c, V y, auto started) {
+    return U::value(started) * c.inverse_alpha * factor(c, y);
   }
 
   /// dx and dy.
   template <class V>
-  static PULLBACK_MATH Values<V, 2> grad(const Attributes<V>& c, V x, V y, V g) {
-    const V z = argument(c, x);
-    return {zero_where(c.below_limit < x, U::slope(z) * (g * factor(c, y))),
-            zero_where(c.below_limit < abs(y), U::value(z) * c.inverse_alpha * g)};
+  static PULLBACK_MATH Values<V, 2> grad(const Attributes<V>& c, V x, V y, V g, auto started) {
+    return {zero_where(c.below_limit < x, U::slope(started) * (g * factor(c, y))),
+            zero_where(c.below_limit < abs(y), U::value(started) * c.inverse_alpha * g)};
   }
 
  private:
-  template <class V>
-  static PULLBACK_MATH V argument(const Attributes<V>& c, V x) {
-    return at_most(x, c.limit) * c.alpha;
-  }
   template <class V>
   static PULLBACK_MATH V factor(const Attributes<V>& c, V y) {
     return clamp(y, -c.limit, c.limit) + c.offset;

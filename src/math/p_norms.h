@@ -8,6 +8,10 @@
 //   accumulate(c, total, v)  takes an element into the total
 //   root(c, total)           the norm, if the total is safe
 //   grad(c, v, norm, g)      an element's gradient. Where g is 0 it is 0, even at an infinite norm
+// If a norm has a slope, its gradient is also (g / divisor(c, norm)) |v|^(p - 1) with the sign of
+// v:
+//   times_slope(c, factor, v)  multiplies up from the factor, so no step is out of range unless an
+//   end is
 namespace pullback::math {
 
 struct PNormTraits {
@@ -16,6 +20,16 @@ struct PNormTraits {
   static constexpr bool kGradUsesNorm = true;
   static constexpr bool kHasSlope = false;  ///< grad is g * slope(v / norm), a cheap power.
 };
+
+template <class V>
+PULLBACK_MATH V times_power(V product, V base, int exponent) {
+  PULLBACK_FEW_TURNS
+  for (; exponent > 0; --exponent) {
+    PULLBACK_OFF_MAIN_PATH;
+    product = product * base;
+  }
+  return product;
+}
 
 /// p = 0. It has no `grad`, since its gradient is a fill with zeros.
 struct Count : PNormTraits {
@@ -71,6 +85,14 @@ struct Euclidean : PNormTraits {
   static PULLBACK_MATH V grad(const ConstantsOf<V>& /*c*/, V v, V norm, V g) {
     return zero_where((norm == 0) | (g == 0), g * approx_divide(v, norm));
   }
+  template <class V>
+  static PULLBACK_MATH V divisor(const ConstantsOf<V>& /*c*/, V norm) {
+    return norm;
+  }
+  template <class V>
+  static PULLBACK_MATH V times_slope(const ConstantsOf<V>& /*c*/, V factor, V v) {
+    return factor * v;
+  }
 };
 
 /// p = 3 to kLargest, by multiplication.
@@ -89,17 +111,19 @@ struct IntegerPower : PNormTraits {
   }
   template <class V>
   static PULLBACK_MATH V slope(const ConstantsOf<V>& c, V ratio) {
-    V product = ratio * abs(ratio);
-    PULLBACK_FEW_TURNS
-    for (int p = 3; p < c.integer_p; ++p) {
-      PULLBACK_OFF_MAIN_PATH;
-      product = product * abs(ratio);
-    }
-    return product;
+    return times_power(ratio * abs(ratio), abs(ratio), c.integer_p - 3);
   }
   template <class V>
   static PULLBACK_MATH V grad(const ConstantsOf<V>& c, V v, V norm, V g) {
     return zero_where((norm == 0) | (g == 0), g * slope(c, approx_divide(v, norm)));
+  }
+  template <class V>
+  static PULLBACK_MATH V divisor(const ConstantsOf<V>& c, V norm) {
+    return slope(c, norm);
+  }
+  template <class V>
+  static PULLBACK_MATH V times_slope(const ConstantsOf<V>& c, V factor, V v) {
+    return times_power(factor * v * abs(v), abs(v), c.integer_p - 3);
   }
 };
 
@@ -111,10 +135,7 @@ struct HalfPower : PNormTraits {
   /// size^(integer + 1/2). Only at 1/2 does a subnormal size give more than 0.
   template <class V>
   static PULLBACK_MATH V raise(V size, int integer) {
-    V product = integer == 0 ? sqrt(size) : approx_sqrt(size);
-    PULLBACK_FEW_TURNS
-    for (int p = 0; p < integer; ++p) product = product * size;
-    return product;
+    return times_power(integer == 0 ? sqrt(size) : approx_sqrt(size), size, integer);
   }
 
   template <class V>
@@ -155,6 +176,16 @@ struct HalfPower : PNormTraits {
   static PULLBACK_MATH V from_root(const ConstantsOf<V>& c, V v, V root_of_ratio, V g) {
     const V root = copy_sign(root_of_ratio, v);
     return c.integer_p == 1 ? g * root : zero_where(v == 0, g / root);
+  }
+  template <class V>
+  static PULLBACK_MATH V divisor(const ConstantsOf<V>& c, V norm) {
+    return c.integer_p == 0 ? 1 / sqrt(norm) : slope(c, norm);
+  }
+  template <class V>
+  static PULLBACK_MATH V times_slope(const ConstantsOf<V>& c, V factor, V v) {
+    const V root = copy_sign(sqrt(abs(v)), v);
+    if (c.integer_p == 0) return zero_where(v == 0, factor / root);
+    return times_power(factor * root, abs(v), c.integer_p - 1);
   }
 };
 
@@ -230,6 +261,22 @@ PULLBACK_MATH V root_or_nan(const ConstantsOf<V>& c, V total) {
   } else {
     return norm;
   }
+}
+
+/// What `times_slope` takes, or NaN where that is out of range and `grad` has to serve.
+template <class Norm, class V>
+PULLBACK_MATH V factor_or_nan(const ConstantsOf<V>& c, V norm, V g) {
+  const V divisor = Norm::divisor(c, norm);
+  const V factor = g / divisor;
+  // Below half of the largest number, a gradient cannot round up to infinity.
+  const auto fits =
+      (Format<V>::kSmallest < divisor) &
+      (larger_size(larger_size(abs(g), abs(factor)), divisor) < Format<V>::kLargest / 2);
+  const auto keeps_digits = Format<V>::kSmallest < abs(factor);
+  if (all(fits & keeps_digits)) return factor;
+  // A true norm that fits says that every v is finite, so a factor of 0 gives 0.
+  const auto serves = fits & (c.squared ? keeps_digits : keeps_digits | (g == 0));
+  return zero_where(norm == 0, select(serves, factor, Format<V>::kNan));
 }
 
 /// A norm in units of the element that weighs most: the Extreme with the same sign of p. Every term

@@ -86,11 +86,11 @@ class Softmax {
   template <class V>
   PULLBACK_MATH Logit<V> split(V u) const {
     if constexpr (kCapped) {
-      Tanh::Parts<V> t = Tanh::parts(u);
-      const auto saturates = t.e < 1.0 / 3;  // |tanh(u)| > 1/2
+      Tanh::Parts<V> t = Tanh::start(u, Precision::Full);
+      const auto saturates = t.e() < 1.0 / 3;  // |tanh(u)| > 1/2
       const V cap = copy_sign(V(cap_), u);
       return {keep_where(saturates, cap),
-              select(saturates, -2 * t.e, t.one_minus_e) * t.over_one_plus_e * cap};
+              select(saturates, -2 * t.e(), t.one_minus_e()) * t.over_one_plus_e() * cap};
     } else {
       return {0, u};
     }

@@ -98,6 +98,9 @@ class Call {
   /// Whether it is an output that is added to, or a view of one. Launches see to that themselves.
   bool accumulates(const Tensor& view) const;
 
+  /// What the outputs so far need of an activation.
+  math::Precision precision() const;
+
   /// Checks or allocates an output; undefined if it is not wanted. It may be the same view as an
   /// input only if it has `unbroadcast_size` elements: neither is then repeated or reduced.
   const Tensor& output(const char* name, Tensor* out, const Shape& shape, DType dtype,
@@ -156,6 +159,9 @@ class Call {
                            std::int64_t unbroadcast_size, const Tensor* model);
   void add_sweep(const Work& work, Tensors inputs,
                  const std::array<const Tensor*, kMaxOutputs>& outputs, int reduced);
+  bool sweep_if_it_reduces_both(const Work& work, Tensors inputs,
+                                const std::array<const Tensor*, kMaxOutputs>& outputs, int first,
+                                int second);
   void add_move(Move move, const Tensor& target);
 
   const Context& ctx_;

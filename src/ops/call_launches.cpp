@@ -16,6 +16,13 @@ Tensor Call::scratch(const Shape& shape, DType dtype) {
   return tensor;
 }
 
+math::Precision Call::precision() const {
+  const bool any_wide = std::ranges::any_of(
+      std::span(outputs_).first(output_count_),
+      [](auto& output) { return output.tensor.defined() && size_of(output.tensor.dtype()) > 2; });
+  return any_wide ? math::Precision::Full : math::Precision::Coarse;
+}
+
 void Call::add_launch(const Launch& launch) {
   if (ctx_.device() != Device::abstract()) launches_.push_back(launch);
 }
@@ -61,24 +68,39 @@ void Call::sweep(const Work& work, Tensors inputs, Tensors outputs) {
     return;
   }
 
-  // A launch reduces one output. The stored ones go with the last, since they may overwrite inputs.
+  // The stored outputs go with the last launch, since they may overwrite inputs.
   std::array<const Tensor*, kMaxOutputs> last{};
-  int reduced = -1;
-  bool any_wanted = false;
+  Dims reduced;
   for (int index = 0; index < static_cast<int>(outputs.size()); ++index) {
     const Tensor* output = outputs.begin()[index].tensor;
     if (!output->defined()) continue;
-    any_wanted = true;
     last.at(index) = output;
-    if (output->size() == size && !work.always_reduces) continue;
-    if (reduced >= 0) {
-      std::array<const Tensor*, kMaxOutputs> alone{};
-      std::swap(alone.at(reduced), last.at(reduced));
-      add_sweep(work, inputs, alone, reduced);
-    }
-    reduced = index;
+    if (output->size() != size || work.always_reduces) reduced.push_back(index);
   }
-  if (any_wanted) add_sweep(work, inputs, last, reduced);
+  if (last == decltype(last){}) return;
+  for (; reduced.size() > 1; reduced.erase(0)) {
+    const int first = static_cast<int>(reduced[0]);
+    if (reduced.size() == 2 && sweep_if_it_reduces_both(work, inputs, last, first, int(reduced[1])))
+      return;
+    std::array<const Tensor*, kMaxOutputs> alone{};
+    std::swap(alone.at(first), last.at(first));
+    add_sweep(work, inputs, alone, first);
+  }
+  add_sweep(work, inputs, last, reduced.size() == 0 ? -1 : static_cast<int>(reduced[0]));
+}
+
+bool Call::sweep_if_it_reduces_both(const Work& work, Tensors inputs,
+                                    const std::array<const Tensor*, kMaxOutputs>& outputs,
+                                    int first, int second) {
+  if (ctx_.device().backend != Backend::Cpu) return false;
+  add_sweep(work, inputs, outputs, first);
+  Sweep& sweep = std::get<Sweep>(launches_.back());
+  sweep.also_reduced = second;
+  if (cpu::can_reduce_both(sweep)) return true;
+  std::swap(sweep.reduced, sweep.also_reduced);
+  if (cpu::can_reduce_both(sweep)) return true;
+  launches_.pop_back();
+  return false;
 }
 
 bool Call::sweep_if_it_rescales(const Work& work, Tensors inputs, const Tensor& norm) {

@@ -30,7 +30,9 @@ struct Fusion {
 
   template <template <class> class F>
   Work work(DType in, const Shape& shape) const {
-    return {math::formula_for_activation<F>(functors.activation_index()), in, shape, parameters};
+    Work work{math::formula_for_activation<F>(functors.activation_index()), in, shape, parameters};
+    work.parameters.precision = call.precision();
+    return work;
   }
 
   Tensor like_x(const Tensor& tensor) const { return with_unit_axes(tensor, lined.x); }
@@ -48,7 +50,9 @@ struct Fusion {
 
   Tensor hoist(const Tensor& y) const {
     Tensor u = call.scratch(lined.y, wide_type(dtype));
-    call.sweep(work<math::Inner>(u.dtype(), lined.y), {kAbsent, y}, {kAbsent, u});
+    // On the CPU only a 16-bit loop has the coarse activation, which U(y) must share its bits with.
+    const bool on_cpu = call.context().device().backend == Backend::Cpu;
+    call.sweep(work<math::Inner>(on_cpu ? dtype : u.dtype(), lined.y), {kAbsent, y}, {kAbsent, u});
     return u;
   }
 

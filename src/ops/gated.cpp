@@ -117,7 +117,8 @@ class Gating {
     const int formula = !is_plain ? math::formula_for_activation<General>(activation_)
                         : is_silu ? math::kFormula<OfSilu>
                                   : math::formula_for_activation<Plain>(activation_);
-    return {formula, dtype_, shape_, {.multiply = true, .gated = c}};
+    return {
+        formula, dtype_, shape_, {.multiply = true, .precision = call_.precision(), .gated = c}};
   }
 
   template <template <class> class F>
@@ -126,7 +127,9 @@ class Gating {
     rows.erase(rows.size() - 1);
     const int formula =
         math::kRowFormula<F<math::Relu>> - math::Activations::index_of<math::Relu>() + activation_;
-    return {formula, dtype_, rows, shape_.back(), attributes_};
+    const double coarse = call_.precision() == math::Precision::Coarse ? 1 : 0;
+    return {formula, dtype_, rows, shape_.back(),
+            math::InterleavedAttributes<double>{attributes_, coarse}};
   }
 
   Call& call_;

@@ -35,8 +35,8 @@ inline constexpr int kMaxOutputs = 3;
 ///
 /// An operand nearly always has the launch's dtype, or the wide type if it is one of the formula's
 /// wide inputs. It may also be narrower: a 16-bit float for float32, and, for an input, bool or any
-/// integer for int64. An output may be wide if it is reduced or accumulates. A stored one may be
-/// the same view as an input.
+/// integer for int64. An output may be wide if it is reduced or accumulates, or on the CPU. A
+/// stored one may be the same view as an input.
 struct Sweep {
   int formula = 0;  ///< Its place in math::Formulas.
   DType dtype = DType::Float32;
@@ -48,6 +48,7 @@ struct Sweep {
   /// The one output, if any, that is reduced over the axes where its stride is 0 (there may be
   /// none), and then finished.
   int reduced = -1;
+  int also_reduced = -1;  ///< Only for the CPU, where it says that it can: a second, plain sum.
 
   /// Flags in the device's memory, which spare a GPU the round trip to the host.
   const std::int32_t* run_if = nullptr;  ///< The launch does nothing if this is 0.

@@ -38,7 +38,7 @@ struct Target {
   /// Orders this thread's non-temporal stores before whatever it does next.
   void (*store_fence)();
 
-  /// Between a dtype and the type that it is computed in, within Buffers. Integers widen to int64.
+  /// Between a dtype and the type that it is computed in, in whole blocks. Integers widen to int64.
   void (*widen)(DType from, const std::byte* narrow, std::byte* wide, std::int64_t count);
   void (*narrow)(DType to, const std::byte* wide, std::byte* narrow, std::int64_t count);
 

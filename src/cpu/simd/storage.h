@@ -132,9 +132,10 @@ PULLBACK_SIMD inline auto round_to_bfloat16(Words::Vector even, Words::Vector od
   const auto halves = [&](auto words) PULLBACK_SIMD { return hn::BitCast(tag, words); };
   const auto kept = hn::OddEven(halves(odd), halves(hn::ShiftRight<16>(even)));
   const auto dropped = hn::OddEven(halves(hn::ShiftLeft<16>(odd)), halves(even));
-  const auto beyond_half =
-      hn::Xor(hn::Or(dropped, hn::And(kept, hn::Set(tag, 1))), hn::SignBit(tag));
-  const auto minus_carry = hn::VecFromMask(tag, hn::Gt(beyond_half, hn::Zero(tag)));
+  // The top bit of what is dropped is the carry, once a tie under an even number has lost it.
+  const auto is_even = hn::BitCast(kHalvesTag, hn::AndNot(kept, hn::Set(tag, 1)));
+  const auto minus_carry =
+      hn::BroadcastSignBit(halves(hn::SaturatedSub(hn::BitCast(kHalvesTag, dropped), is_even)));
   // Saturating, with a sign and then without, keeps a NaN of all ones from wrapping to 0.
   const auto rounded = hn::BitCast(kHalvesTag, hn::SaturatedSub(kept, minus_carry));
   return hn::BitCast(kBytesTag, hn::Max(rounded, hn::BitCast(kHalvesTag, kept)));
@@ -164,7 +165,30 @@ PULLBACK_SIMD inline Block<WideOf<T>> load(const T* from) {
 template <class T>
 struct Packed {
   static constexpr int kVectors = 4 * sizeof(T) / sizeof(WideOf<T>);
+  static constexpr std::int64_t kStep = hn::MaxLanes(kBytesTag);
   hn::Vec<decltype(kBytesTag)> bytes[kVectors];
+
+  static PULLBACK_SIMD Packed load(const void* from) {
+    Packed packed;
+    HWY_UNROLL(4)
+    for (int i = 0; i < kVectors; ++i) {
+      packed.bytes[i] = hn::LoadU(kBytesTag, static_cast<const std::uint8_t*>(from) + i * kStep);
+    }
+    return packed;
+  }
+  PULLBACK_SIMD void store(void* to) const {
+    HWY_UNROLL(4)
+    for (int i = 0; i < kVectors; ++i) {
+      hn::StoreU(bytes[i], kBytesTag, static_cast<std::uint8_t*>(to) + i * kStep);
+    }
+  }
+  /// To an aligned place, with non-temporal stores.
+  PULLBACK_SIMD void stream(void* to) const {
+    HWY_UNROLL(4)
+    for (int i = 0; i < kVectors; ++i) {
+      hn::Stream(bytes[i], kBytesTag, static_cast<std::uint8_t*>(to) + i * kStep);
+    }
+  }
 };
 
 template <class T>
@@ -203,23 +227,7 @@ PULLBACK_SIMD inline Packed<T> pack(Block<WideOf<T>> x) {
 
 template <class T>
 PULLBACK_SIMD inline void store(Block<WideOf<T>> x, T* to) {
-  Packed<T> packed = pack<T>(x);
-  auto* bytes = reinterpret_cast<std::uint8_t*>(to);
-  HWY_UNROLL(4)
-  for (int i = 0; i < Packed<T>::kVectors; ++i) {
-    hn::StoreU(packed.bytes[i], kBytesTag, bytes + i * hn::MaxLanes(kBytesTag));
-  }
-}
-
-/// Copies a block of T to an aligned place, with non-temporal stores.
-template <class T>
-PULLBACK_SIMD inline void copy_block_non_temporal(const std::byte* from, std::byte* to) {
-  constexpr std::int64_t kStep = hn::MaxLanes(kBytesTag);
-  HWY_UNROLL(4)
-  for (std::int64_t at = 0; at < Packed<T>::kVectors * kStep; at += kStep) {
-    hn::Stream(hn::LoadU(kBytesTag, reinterpret_cast<const std::uint8_t*>(from + at)), kBytesTag,
-               reinterpret_cast<std::uint8_t*>(to + at));
-  }
+  pack<T>(x).store(to);
 }
 
 }  // namespace pullback::cpu::PULLBACK_TARGET

@@ -2,7 +2,8 @@
 
 #include <cmath>
 
-#include "cpu/sweep/tile_runner.h"
+#include "cpu/sweep/routes.h"
+#include "cpu/tiles/staging.h"
 #include "math/formulas.h"
 
 namespace pullback::cpu {

@@ -4,30 +4,50 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "cpu/sweep/spread.h"
 #include "cpu/tiles/non_temporal.h"
 #include "plan/launch.h"
 
 // How the host code of a sweep calls its SIMD loops.
 namespace pullback::cpu {
 
-/// How a formula's loop leaves a reduced output, in the wide type.
-enum class ReduceMode : std::uint8_t {
-  Write,
+/// What lies where an input points. Each can stand for those before it.
+enum class Source : std::uint8_t {
+  Repeated,  ///< One element for the whole run.
+  Spread,    ///< One for each of the run's short rows, in a Buffer. Only for a wide input.
+  Contiguous,
+};
+
+/// What the loop does with an output. The last three work in the wide type.
+enum class Sink : std::uint8_t {
+  Stored,
+  Streamed,  ///< With non-temporal stores, from the start of a line on.
+  None,
+  Wide,
   Accumulate,  ///< Into what is there.
   Horizontal,  ///< A block's four vectors become one.
 };
 
-/// The operands of one run of a formula's loop, each contiguous.
+alignas(8) inline constexpr std::array<std::byte, 8> kAbsentInput{};
+
+struct LoopInput {
+  const std::byte* data = kAbsentInput.data();
+  std::int64_t gap = 0;  ///< The bytes from one of four tiles to the next.
+  Source source = Source::Repeated;
+};
+
+struct LoopOutput {
+  std::byte* data = nullptr;
+  Sink sink = Sink::None;
+  NonTemporalStore bypass{};
+};
+
+/// The operands of one run of a formula's loop.
 struct LoopArgs {
-  std::array<const std::byte*, kMaxInputs> inputs{};
-  std::array<bool, kMaxInputs> repeats{};       ///< The input is one element, over and over.
-  std::array<std::int64_t, kMaxInputs> gaps{};  ///< The bytes from one of four tiles to the next.
-  std::array<std::byte*, kMaxOutputs> outputs{};
-  std::array<NonTemporalStore, kMaxOutputs> non_temporal_stores{};
-  std::array<bool, kMaxOutputs> unrounded{};  ///< The output is stored in the wide type.
-  bool prefetches = false;                    ///< For inputs that are beyond the caches.
-  int reduced = -1;                           ///< This output is reduced, and not stored.
-  ReduceMode mode = ReduceMode::Write;
+  std::array<LoopInput, kMaxInputs> inputs{};
+  std::array<LoopOutput, kMaxOutputs> outputs{};
+  Spread::View spread{};
+  bool prefetches = false;  ///< For inputs that are beyond the caches.
 };
 
 /// For one reduce op in one wide type. All pointers are into Buffers.
@@ -46,14 +66,20 @@ struct ReduceLoops {
 
 /// For one formula in one dtype. `constants` is the math::Constants of its wide type.
 struct FormulaLoops {
+  /// `count` is a multiple of the block's length.
+  using Apply = void (*)(const void* constants, const LoopArgs& args, std::int64_t count);
+
   int inputs = 0;
   int wide_inputs = 0;
-  /// `count` is a multiple of the block's length.
-  void (*apply)(const void* constants, const LoopArgs& args, std::int64_t count) = nullptr;
+  bool splits_even_and_odd = false;
+  Apply apply = nullptr;
   /// If there is one, it reduces four tiles together as it reads them. One sequential read leaves a
   /// third of a core's bandwidth unused.
-  void (*apply_to_four_tiles)(const void* constants, const LoopArgs& args,
-                              std::int64_t count) = nullptr;
+  Apply apply_to_four_tiles = nullptr;
+  /// For a formula that has a Folded, in whole blocks. Says whether `apply_folded` serves for all.
+  bool (*fold)(const void* constants, const std::byte* first, const std::byte* second,
+               std::byte* folded, std::int64_t count) = nullptr;
+  Apply apply_folded = nullptr;
   /// In place, in a Buffer. Says whether any value came out NaN.
   bool (*finish)(const void* constants, std::byte* totals, std::int64_t count) = nullptr;
   const ReduceLoops* reduce = nullptr;

@@ -1,5 +1,6 @@
 #include "cpu/sweep/sweep.h"
 
+#include "cpu/backend.h"
 #include "cpu/runtime/parallel.h"
 #include "cpu/sweep/guard.h"
 #include "cpu/sweep/tile_runner.h"
@@ -21,9 +22,10 @@ std::int64_t lane_bytes_of(const Sweep& sweep) {
   return static_cast<std::int64_t>(size_of(lane_type(sweep.dtype)));
 }
 
-Tiling tiling_of(const Sweep& sweep) {
+/// `grouping` is for a sweep that reduces nothing. Tiles that share its elements follow each other.
+Tiling tiling_of(const Sweep& sweep, const Operand* grouping = nullptr) {
   return {sweep.extents, operands_of(sweep), lane_bytes_of(sweep),
-          sweep.reduced < 0 ? nullptr : &sweep.outputs[sweep.reduced],
+          sweep.reduced < 0 ? grouping : &sweep.outputs[sweep.reduced],
           /*small_groups=*/Guard::input_of(sweep) >= 0};
 }
 
@@ -36,7 +38,8 @@ struct TileRanges {
   }
 
   TileRanges(const Sweep& sweep, const Tiling& tiling)
-      : bytes(TileReducer::partial_bytes(tiling, lane_bytes_of(sweep))),
+      : bytes(TileReducer::partial_bytes(tiling, tiling.repeated_in(sweep.outputs[sweep.reduced]),
+                                         lane_bytes_of(sweep))),
         tiles(tiling.tiles_per_group) {
     if (is_small(sweep)) return;
     constexpr std::int64_t kEnoughTasks = 128;
@@ -82,6 +85,8 @@ class ReducingSweep {
   ReducingSweep(const Sweep& sweep, const Routes& routes, std::byte* scratch)
       : routes_(routes),
         tiling_(routes.tiling),
+        output_(sweep.reduced),
+        reduces_(tiling_.repeated_in(sweep.outputs[output_])),
         ranges_(sweep, tiling_),
         guard_(sweep, routes),
         set_on_nan_(sweep.set_on_nan),
@@ -105,8 +110,7 @@ class ReducingSweep {
  private:
   struct Buffers {
     explicit Buffers(const Routes& routes)
-        : runner(routes),
-          reducer(*routes.loops.reduce, routes.tiling, routes.lane_bytes, routes.block) {}
+        : runner(routes), reducer(routes, routes.sweep.reduced) {}
 
     TileRunner runner;
     TileReducer reducer;
@@ -120,9 +124,8 @@ class ReducingSweep {
   };
 
   Place place_of(const Odometer& tile) const {
-    return {routes_.outputs[routes_.reduced].walk.at(tile),
-            tiling_.reduces_rows ? 1 : tiling_.rows_at(tile),
-            tiling_.reduces_columns ? 1 : tiling_.columns_at(tile)};
+    return {routes_.outputs[output_].walk.at(tile), reduces_.rows ? 1 : tiling_.rows_at(tile),
+            reduces_.columns ? 1 : tiling_.columns_at(tile)};
   }
 
   void reduce_ranges(WorkQueue& queue, Workspace& workspace) const {
@@ -163,8 +166,7 @@ class ReducingSweep {
   }
 
   void merge_partials(WorkQueue& queue, Workspace& workspace) const {
-    auto& reducer = workspace.emplace<TileReducer>(*routes_.loops.reduce, tiling_,
-                                                   routes_.lane_bytes, routes_.block);
+    auto& reducer = workspace.emplace<TileReducer>(routes_, output_);
     while (const WorkQueue::Range groups = queue.claim()) {
       for (std::int64_t group = groups.begin; group < groups.end; ++group) {
         const Odometer tile(tiling_.grid, group * tiling_.tiles_per_group);
@@ -187,12 +189,13 @@ class ReducingSweep {
         set_on_nan_ != nullptr) {
       __atomic_store_n(set_on_nan_, 1, __ATOMIC_RELAXED);
     }
-    routes_.deliver(routes_.reduced, totals, place.rows, place.columns, place.view,
-                    routes_.non_temporal);
+    routes_.deliver(output_, totals, place.rows, place.columns, place.view, routes_.non_temporal);
   }
 
   const Routes& routes_;
   const Tiling& tiling_;
+  int output_;
+  Tiling::Axes reduces_;
   TileRanges ranges_;
   Guard guard_;
   std::int32_t* set_on_nan_;
@@ -208,14 +211,20 @@ std::size_t sweep_scratch_bytes(const Sweep& sweep) {
   return ranges.per_group == 1 ? 0 : tiling.groups * ranges.per_group * ranges.bytes;
 }
 
+bool can_reduce_both(const Sweep& sweep) {
+  return tiling_of(sweep).keeps_apart(sweep.outputs[sweep.also_reduced]);
+}
+
 void run_sweep(const Context& ctx, const Target& target, const Sweep& sweep, std::byte* scratch) {
   if (sweep.run_if != nullptr && *sweep.run_if == 0) return;
-  const Tiling tiling = tiling_of(sweep);
+  const FormulaLoops& loops = target.formula_loops(sweep.formula, sweep.dtype);
+  const Tiling tiling =
+      tiling_of(sweep, loops.fold == nullptr ? nullptr : &sweep.inputs[loops.inputs - 2]);
   const bool non_temporal =
       worth_non_temporal(sweep.extents, operands_of(sweep)) && !runs_in_place(sweep);
-  const Routes routes(target, sweep, tiling, non_temporal);
+  const Routes routes(target, sweep, loops, tiling, non_temporal);
   if (sweep.reduced >= 0) return ReducingSweep(sweep, routes, scratch).run(ctx);
-  in_parallel(ctx, tiling.groups, tiling.rows * tiling.columns,
+  in_parallel(ctx, tiling.groups * tiling.tiles_per_group, tiling.rows * tiling.columns,
               [&](WorkQueue& queue, Workspace& workspace) {
                 map_tiles(routes, Guard(sweep, routes), queue, workspace);
                 if (non_temporal) target.store_fence();

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "cpu/sweep/loops.h"
-#include "cpu/tiles/tiling.h"
+#include "cpu/sweep/routes.h"
 
 namespace pullback::cpu {
 
@@ -11,14 +10,15 @@ namespace pullback::cpu {
 /// across rows. The rest is added up in math::Totals.
 class TileReducer {
  public:
-  TileReducer(const ReduceLoops& loops, const Tiling& tiling, std::int64_t lane_bytes,
-              std::int64_t block);
+  TileReducer(const Routes& routes, int output);
+
+  Tiling::Axes reduces() const { return reduces_; }
 
   /// Where, and how, the loop is to leave a tile's values.
   struct Slot {
     std::byte* data;
     std::int64_t pitch;  ///< In bytes.
-    ReduceMode mode;
+    Sink sink;
   };
   Slot slot_for(std::int64_t rows, std::int64_t columns);
 
@@ -27,7 +27,8 @@ class TileReducer {
 
   /// For a group that is split among threads: the unrounded totals of one range of its tiles, and
   /// their merging.
-  static std::int64_t partial_bytes(const Tiling& tiling, std::int64_t lane_bytes);
+  static std::int64_t partial_bytes(const Tiling& tiling, Tiling::Axes reduces,
+                                    std::int64_t lane_bytes);
   void save_partial(std::byte* partial);
   void merge_partial(const std::byte* partial, std::int64_t count);
 
@@ -37,6 +38,7 @@ class TileReducer {
 
   const ReduceLoops& loops_;
   const Tiling& tiling_;
+  Tiling::Axes reduces_;
   std::int64_t lane_bytes_;
   std::int64_t block_;
   int longest_run_;

@@ -21,4 +21,17 @@ struct MatrixView {
   MatrixView transposed() const { return {data, column_stride, row_stride, dtype}; }
 };
 
+inline std::int64_t element_bytes(const MatrixView& view) {
+  return static_cast<std::int64_t>(size_of(view.dtype));
+}
+
+inline bool has_contiguous_rows(const MatrixView& view, std::int64_t columns) {
+  return columns == 1 || view.column_stride == element_bytes(view);
+}
+
+inline bool is_one_run(const MatrixView& view, std::int64_t rows, std::int64_t columns) {
+  return has_contiguous_rows(view, columns) &&
+         (rows == 1 || view.row_stride == columns * element_bytes(view));
+}
+
 }  // namespace pullback::cpu

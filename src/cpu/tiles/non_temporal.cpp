@@ -44,6 +44,15 @@ void PageOffsets::add_store(std::int64_t address) {
   bad_for_stores_ |= lines_near(address, -1, 1);
 }
 
+bool PageOffsets::add_if_direct(const std::byte* output) {
+  const std::int64_t address = address_of(output);
+  const bool is_first = bad_for_loads_ == 0;
+  const bool is_clear = (bad_for_stores_ & lines_near(address, 0, 0)) == 0;
+  if (address % kLineBytes != 0 || !(is_first || is_clear)) return false;
+  add_store(address);
+  return true;
+}
+
 NonTemporalStore PageOffsets::add_output(std::byte* output, std::byte* buffer) {
   const std::int64_t head = -address_of(output) & (kLineBytes - 1);
   const std::int64_t first_line = address_of(output) + head;

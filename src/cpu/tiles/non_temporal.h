@@ -45,6 +45,10 @@ class PageOffsets {
  public:
   void add_input(const std::byte* input);
 
+  /// Whether the loop can stream straight to `output`, which is faster than a buffer. The stores of
+  /// one output drain in time, wherever it lies.
+  bool add_if_direct(const std::byte* output);
+
   /// The way to `output` through `buffer`, which has a page to spare. Its lag, and its start in the
   /// buffer, keep it clear of the inputs and of the outputs before it.
   NonTemporalStore add_output(std::byte* output, std::byte* buffer);

@@ -10,22 +10,12 @@ namespace {
 void load_widened(const Target& target, const MatrixView& from, std::int64_t rows,
                   std::int64_t columns, std::int64_t wide_size, std::byte* buffer) {
   const std::int64_t count = round_up(rows * columns, 4 * target.vector_bytes / wide_size);
+  if (count == rows * columns && is_one_run(from, rows, columns)) {
+    return target.widen(from.dtype, from.data, buffer, count);
+  }
   std::byte* narrow = buffer + count * (wide_size - std::int64_t(size_of(from.dtype)));
   target.gather(from, rows, columns, narrow);
   target.widen(from.dtype, narrow, buffer, count);
-}
-
-std::int64_t element_bytes(const MatrixView& view) {
-  return static_cast<std::int64_t>(size_of(view.dtype));
-}
-
-bool has_contiguous_rows(const MatrixView& view, std::int64_t columns) {
-  return columns == 1 || view.column_stride == element_bytes(view);
-}
-
-bool is_one_run(const MatrixView& view, std::int64_t rows, std::int64_t columns) {
-  return has_contiguous_rows(view, columns) &&
-         (rows == 1 || view.row_stride == columns * element_bytes(view));
 }
 
 /// Calls `apply(from, count, to, to_is_staged)` on contiguous runs that cover two matrices. A side

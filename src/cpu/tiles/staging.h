@@ -38,9 +38,13 @@ void cast_tile(const Target& target, const MatrixView& from, std::int64_t rows,
 template <std::size_t kBytes>
 class StagingBuffer {
  public:
+  bool holds(const MatrixView& from, std::int64_t rows, std::int64_t columns) const {
+    return from.data == source_ && rows == rows_ && columns == columns_;
+  }
+
   std::byte* load(const Target& target, const MatrixView& from, std::int64_t rows,
                   std::int64_t columns, DType dtype) {
-    if (from.data != source_ || rows != rows_ || columns != columns_) {
+    if (!holds(from, rows, columns)) {
       load_tile(target, from, rows, columns, dtype, buffer_.data());
       source_ = from.data;
       rows_ = rows;

@@ -61,14 +61,11 @@ Tiling::Tiling(const Shape& extents, std::span<const Operand* const> operands,
   if (row_axis_ >= 0) all_rows_ = extents[row_axis_];
 
   const auto reduces = [&](int axis) { return reduced != nullptr && reduced->strides[axis] == 0; };
-  reduces_rows = row_axis_ >= 0 && reduces(row_axis_);
-  reduces_columns = reduces(column_axis_);
-
   short_rows = all_columns_ < shortest_long_row(extents, operands, row_axis_);
   const std::int64_t fewest_rows = transposed >= 0 ? std::min(all_rows_, kTransposedRun) : 1;
   columns =
       std::min(all_columns_, capacity / std::int64_t(std::bit_ceil(std::uint64_t(fewest_rows))));
-  if (small_groups && reduces_rows && !reduces_columns) {
+  if (small_groups && row_axis_ >= 0 && reduces(row_axis_) && !reduces(column_axis_)) {
     columns = std::min(columns, kFewColumns);
     short_rows = true;
   }

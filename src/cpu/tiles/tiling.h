@@ -37,6 +37,20 @@ class Tiling {
   Walk walk(const Operand& operand) const { return walk(operand, operand.element_bytes()); }
   Walk walk(const Operand& operand, std::int64_t unit) const;
 
+  /// Those of a tile along which an operand has the stride 0.
+  struct Axes {
+    bool rows = false;
+    bool columns = false;
+  };
+  Axes repeated_in(const Operand& operand) const {
+    return {row_axis_ >= 0 && operand.strides[row_axis_] == 0, operand.strides[column_axis_] == 0};
+  }
+  /// Whether no two tiles meet the same element of it.
+  bool keeps_apart(const Operand& operand) const {
+    return std::ranges::none_of(grid_axes_,
+                                [&](auto axis) { return operand.strides[int(axis)] == 0; });
+  }
+
   /// Tiles at the edges are smaller.
   std::int64_t rows_at(const Odometer& tile) const {
     return row_place_ < 0 ? rows : std::min(rows, all_rows_ - tile[row_place_] * rows);
@@ -58,8 +72,6 @@ class Tiling {
   std::int64_t rows = 1;
   std::int64_t columns = 1;
   bool short_rows = false;  ///< Too short to be worth a loop each, so a tile is taken as one run.
-  bool reduces_rows = false;
-  bool reduces_columns = false;
 
   Shape grid;  ///< The count of tiles along each axis that has several, in the order of the walk.
   std::int64_t groups = 1;

@@ -14,41 +14,52 @@ PULLBACK_MATH V binary(const ConstantsOf<V>& c, V x, V y) {
 
 /// U(x op y), then x op y.
 template <class U>
-struct Outer : Formula<2, 2> {
+struct Outer : Activated<U, Formula<2, 2>> {
   static constexpr bool kIsFused = true;
 
   template <class V>
-  static PULLBACK_MATH Values<V, 2> apply(const ConstantsOf<V>& c, V x, V y) {
-    const V z = binary(c, x, y);
-    return {activation<U>(c).value(z), z};
+  static PULLBACK_MATH auto start(const ConstantsOf<V>& c, V x, V y) {
+    return U::start(binary(c, x, y), c.precision);
+  }
+  template <class V>
+  static PULLBACK_MATH Values<V, 2> apply(const ConstantsOf<V>& c, V x, V y, auto started) {
+    return {activation<U>(c).value(started), binary(c, x, y)};
   }
 };
 
 /// x op U(y), then U(y).
 template <class U>
-struct Inner : Formula<2, 2> {
+struct Inner : Activated<U, Formula<2, 2>> {
   static constexpr bool kIsFused = true;
 
   template <class V>
-  static PULLBACK_MATH Values<V, 2> apply(const ConstantsOf<V>& c, V x, V y) {
-    const V u = activation<U>(c).value(y);
+  static PULLBACK_MATH auto start(const ConstantsOf<V>& c, V /*x*/, V y) {
+    return U::start(y, c.precision);
+  }
+  template <class V>
+  static PULLBACK_MATH Values<V, 2> apply(const ConstantsOf<V>& c, V x, V /*y*/, auto started) {
+    const V u = activation<U>(c).value(started);
     return {binary(c, x, u), u};
   }
 };
 
 /// dx, dy and the gradient at x op y. A saved x + y or result comes as x, with y absent.
 template <class U>
-struct OuterGrad : Backward<3, 3> {
+struct OuterGrad : Activated<U, Backward<3, 3>> {
   static constexpr bool kIsFusedGrad = true;
   static constexpr bool kReadsFromOutput = U::kSlopeFromOutput;
 
   template <class V>
-  static PULLBACK_MATH Values<V, 3> apply(const ConstantsOf<V>& c, V g, V x, V y) {
+  static PULLBACK_MATH auto start(const ConstantsOf<V>& c, V /*g*/, V x, V y) {
+    return Outer<U>::start(c, x, y);
+  }
+  template <class V>
+  static PULLBACK_MATH Values<V, 3> apply(const ConstantsOf<V>& c, V g, V x, V y, auto started) {
     const U u = activation<U>(c);
     if constexpr (U::kSlopeFromOutput) {
       if (c.from_output) return chain(c, u.slope_from_output(x), g, x, y);
     }
-    return chain(c, u.slope(binary(c, x, y)), g, x, y);
+    return chain(c, u.slope(started), g, x, y);
   }
 
   template <class V, class Slope>
@@ -61,19 +72,23 @@ struct OuterGrad : Backward<3, 3> {
 
 /// dx, dy and the gradient at U(y). A saved U(y) comes as y.
 template <class U>
-struct InnerGrad : Backward<3, 3> {
+struct InnerGrad : Activated<U, Backward<3, 3>> {
   static constexpr bool kIsFusedGrad = true;
   static constexpr bool kReadsFromOutput = U::kSlopeFromOutput;
   static constexpr bool kOftenReducesRows = false;  // A broadcast U(y) is hoisted.
   static constexpr bool kOftenSumsColumns = false;
 
   template <class V>
-  static PULLBACK_MATH Values<V, 3> apply(const ConstantsOf<V>& c, V g, V x, V y) {
+  static PULLBACK_MATH auto start(const ConstantsOf<V>& c, V /*g*/, V x, V y) {
+    return Inner<U>::start(c, x, y);
+  }
+  template <class V>
+  static PULLBACK_MATH Values<V, 3> apply(const ConstantsOf<V>& c, V g, V x, V y, auto started) {
     const U u = activation<U>(c);
     if constexpr (U::kSlopeFromOutput) {
       if (c.from_output) return chain(c, y, u.slope_from_output(y), g, x);
     }
-    return chain(c, u.value(y), u.slope(y), g, x);
+    return chain(c, u.value(started), u.slope(started), g, x);
   }
 
   template <class V, class Slope>

@@ -5,33 +5,52 @@
 // The operands come in the order of Inner and InnerGrad, which serve the other plain gates.
 namespace pullback::math {
 
-struct Swiglu : Formula<2, 1> {
+struct Swiglu : Activated<Silu, Formula<2, 1>> {
   template <class V>
-  static PULLBACK_MATH Values<V, 1> apply(const ConstantsOf<V>& /*c*/, V up, V gate) {
-    return {Silu::value(gate) * up};
+  static PULLBACK_MATH auto start(const ConstantsOf<V>& c, V /*up*/, V gate) {
+    return Silu::start(gate, c.precision);
+  }
+  template <class V>
+  static PULLBACK_MATH Values<V, 1> apply(const ConstantsOf<V>& /*c*/, V up, V /*gate*/,
+                                          auto started) {
+    return {Silu::value(started) * up};
   }
 };
 
-struct SwigluGrad : Formula<3, 2> {
+struct SwigluGrad : Activated<Silu, Formula<3, 2>> {
   template <class V>
-  static PULLBACK_MATH Values<V, 2> apply(const ConstantsOf<V>& /*c*/, V g, V up, V gate) {
-    return {Silu::value(gate) * g, Silu::slope(gate) * (g * up)};
+  static PULLBACK_MATH auto start(const ConstantsOf<V>& c, V /*g*/, V up, V gate) {
+    return Swiglu::start(c, up, gate);
+  }
+  template <class V>
+  static PULLBACK_MATH Values<V, 2> apply(const ConstantsOf<V>& /*c*/, V g, V up, V /*gate*/,
+                                          auto started) {
+    return {Silu::value(started) * g, Silu::slope(started) * (g * up)};
   }
 };
 
 template <class U>
-struct Gated : Formula<2, 1> {
+struct Gated : Activated<U, Formula<2, 1>> {
   template <class V>
-  static PULLBACK_MATH Values<V, 1> apply(const ConstantsOf<V>& c, V up, V gate) {
-    return {GatedUnit<U>::value(c.gated, gate, up)};
+  static PULLBACK_MATH auto start(const ConstantsOf<V>& c, V /*up*/, V gate) {
+    return GatedUnit<U>::start(c.gated, gate, c.precision);
+  }
+  template <class V>
+  static PULLBACK_MATH Values<V, 1> apply(const ConstantsOf<V>& c, V up, V /*gate*/, auto started) {
+    return {GatedUnit<U>::value(c.gated, up, started)};
   }
 };
 
 template <class U>
-struct GatedGrad : Formula<3, 2> {
+struct GatedGrad : Activated<U, Formula<3, 2>> {
   template <class V>
-  static PULLBACK_MATH Values<V, 2> apply(const ConstantsOf<V>& c, V g, V up, V gate) {
-    Values<V, 2> gradients = GatedUnit<U>::grad(c.gated, gate, up, g);
+  static PULLBACK_MATH auto start(const ConstantsOf<V>& c, V /*g*/, V up, V gate) {
+    return Gated<U>::start(c, up, gate);
+  }
+  template <class V>
+  static PULLBACK_MATH Values<V, 2> apply(const ConstantsOf<V>& c, V g, V up, V gate,
+                                          auto started) {
+    Values<V, 2> gradients = GatedUnit<U>::grad(c.gated, gate, up, g, started);
     return {gradients.at[1], gradients.at[0]};
   }
 };

@@ -11,11 +11,17 @@ inline constexpr int kUsualIntegerPOf = std::is_same_v<Norm, IntegerPower> ? 3
                                         : std::is_same_v<Norm, HalfPower>  ? 1
                                                                            : 0;
 
+/// Subtracting y is a fair share of its work.
+template <class Norm>
+inline constexpr bool kIsCheap =
+    std::is_same_v<Norm, Euclidean> || std::is_same_v<Norm, IntegerPower>;
+
 /// NaN where the norm has to be rescaled.
 template <class Norm>
 struct PlainPNorm : Reduction<2> {
   using ReduceOp = typename Norm::ReduceOp;
   static constexpr bool kLightReduction = !std::is_same_v<Norm, AnyPower>;
+  static constexpr bool kOftenWithoutY = kIsCheap<Norm>;
   static constexpr bool kMarksForRescaling = Norm::kSumsPowers;
   static constexpr bool kOftenOnShortVectors = std::is_same_v<Norm, Euclidean>;
   static constexpr int kUsualIntegerP = kUsualIntegerPOf<Norm>;
@@ -103,6 +109,22 @@ struct SplitAmongTies : Formula<2, 1> {
   }
 };
 
+template <class V>
+PULLBACK_MATH Values<V, 2> with_opposite(V dx) {
+  return {dx, 0 - dx};  // Unlike -dx, it leaves a zero positive.
+}
+
+template <class Norm>
+struct FoldedPNormGrad : Backward<3, 2> {
+  static constexpr bool kOftenWithoutY = kIsCheap<Norm>;
+  static constexpr int kWideInputs = 1;
+
+  template <class V>
+  static PULLBACK_MATH Values<V, 2> apply(const ConstantsOf<V>& c, V x, V y, V factor) {
+    return with_opposite(Norm::times_slope(c, factor, x - y) + 0);  // The sum is never -0.
+  }
+};
+
 /// dx and dy.
 template <class Norm>
 struct PNormGrad : Backward<4, 2> {
@@ -110,11 +132,15 @@ struct PNormGrad : Backward<4, 2> {
   static constexpr bool kOftenOnShortVectors = std::is_same_v<Norm, Euclidean>;
   static constexpr int kUsualIntegerP = kUsualIntegerPOf<Norm>;
   static constexpr int kWideInputs = 2;
+  using Folded = std::conditional_t<Norm::kHasSlope, FoldedPNormGrad<Norm>, void>;
 
   template <class V>
   static PULLBACK_MATH Values<V, 2> apply(const ConstantsOf<V>& c, V x, V y, V norm, V g) {
-    const V dx = Norm::grad(c, x - y, norm, g);
-    return {dx, 0 - dx};  // Unlike -dx, it leaves a zero positive.
+    return with_opposite(Norm::grad(c, x - y, norm, g));
+  }
+  template <class V>
+  static PULLBACK_MATH V fold(const ConstantsOf<V>& c, V norm, V g) {
+    return factor_or_nan<Norm>(c, norm, g);
   }
 };
 

@@ -116,7 +116,7 @@ class LabelledRow {
       if (smooths) [[unlikely]]
         grad = fma(smoothing(row, at, c), -gain, grad);
       grad = at.where_label(own_grad, grad);
-      if constexpr (kCapped) grad = grad * Tanh::slope(x * c.rate);
+      if constexpr (kCapped) grad = grad * Tanh::slope(Tanh::start(x * c.rate, Precision::Full));
       at.store(dlogits, grad);
     });
   }

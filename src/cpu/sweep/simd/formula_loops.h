@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/simd/storage.h"
+#include "cpu/sweep/simd/reader.h"
 #include "cpu/sweep/simd/tables.h"
 
 // The one loop of every formula: widen, apply, narrow. The build instantiates `family_loops` in a
@@ -8,51 +8,9 @@
 HWY_BEFORE_NAMESPACE();
 namespace pullback::cpu::PULLBACK_TARGET {
 
-/// An input, block by block. One that repeats is a block that the pointer does not move from, so
-/// the loop has no branch for it. Its lanes are in the order of a loop over `Main`.
-template <class T, class Main>
-class Reader {
- public:
-  static constexpr std::int64_t kBlock = Block<WideOf<T>>::kLanes;
-
-  PULLBACK_SIMD Reader(const std::byte* data, bool repeats, Buffer<0>& spare)
-      : next_(reinterpret_cast<const T*>(data)), step_(repeats ? 0 : kBlock) {
-    if (!repeats) return;
-    using Bits = hwy::UnsignedFromSize<sizeof(T)>;
-    Bits bits;
-    std::memcpy(&bits, data, sizeof bits);
-    const hn::ScalableTag<Bits> tag;
-    for (std::size_t i = 0; i < kBlock; i += hn::Lanes(tag)) {
-      hn::Store(hn::Set(tag, bits), tag, spare.as<Bits>() + i);
-    }
-    next_ = spare.as<T>();
-  }
-
-  PULLBACK_SIMD Block<WideOf<T>> read(std::int64_t bytes_ahead = 0) const {
-    auto values =
-        load(reinterpret_cast<const T*>(reinterpret_cast<const std::byte*>(next_) + bytes_ahead));
-    if constexpr (kSplitsEvenAndOdd<Main> && !std::is_same_v<T, Main>) {
-      if (step_ != 0) return to_lane_order<Main>(values);
-    }
-    return values;
-  }
-  PULLBACK_SIMD void prefetch() const {
-    constexpr std::size_t kBytesAhead = 2048;
-    HWY_UNROLL(4)
-    for (std::size_t line = 0; line < kBlock * sizeof(T); line += 64) {
-      __builtin_prefetch(reinterpret_cast<const std::byte*>(next_) + kBytesAhead + line);
-    }
-  }
-  PULLBACK_SIMD void advance() { next_ += step_; }
-
- private:
-  const T* next_;
-  std::int64_t step_;
-};
-
-/// What a loop is compiled to take for granted. A backward that must keep its inputs in case it
-/// multiplies, and its third output in case that is wanted, runs out of registers.
-enum class Given : std::uint8_t { Nothing, Adds, Multiplies };
+/// What a loop is compiled to take for granted. All but the first keep only the outputs before the
+/// last. A backward that must also keep its inputs in case it multiplies runs out of registers.
+enum class Given : std::uint8_t { Nothing, NoY, NoIntermediate, Adds, Multiplies };
 
 /// They double a family's build time, which SSE4's few processors do not repay.
 inline constexpr bool kHasGivenLoops = HWY_TARGET != HWY_SSE4;
@@ -65,108 +23,175 @@ template <class F, class T, std::size_t... kIn, std::size_t... kOut>
 struct Loop<F, T, std::index_sequence<kIn...>, std::index_sequence<kOut...>> {
   using W = WideOf<T>;
   using V = Block<W>;
-  static constexpr std::size_t kPlainInputs = F::kInputs - F::kWideInputs;
   template <std::size_t kInput>
-  using ReaderOf = Reader<std::conditional_t<(kInput < kPlainInputs), T, W>, T>;
+  using ReaderOf =
+      std::conditional_t<(kInput < F::kInputs - F::kWideInputs), Reader<T>, WideReader<T>>;
 
   template <bool kFourTiles>
   static void apply(const void* constants, const LoopArgs& args, std::int64_t count) {
     const auto& c = *static_cast<const math::Constants<W>*>(constants);
     if constexpr (F::kIsFusedGrad && kHasGivenLoops) {
-      if (args.outputs[2] == nullptr && !c.from_output) {
-        return c.multiply ? start<false, Given::Multiplies>(c, args, count)
-                          : start<false, Given::Adds>(c, args, count);
+      if (args.outputs[2].sink == Sink::None && !c.from_output) {
+        return c.multiply ? open<false, Given::Multiplies>(c, args, count)
+                          : open<false, Given::Adds>(c, args, count);
       }
     }
-    start<kFourTiles, Given::Nothing>(c, args, count);
+    if constexpr (F::kIsFused && kHasGivenLoops) {
+      if (args.outputs[1].sink == Sink::None)
+        return open<false, Given::NoIntermediate>(c, args, count);
+    }
+    if constexpr (F::kOftenWithoutY && kHasGivenLoops) {
+      if (args.inputs[1].data == kAbsentInput.data() && args.outputs[1].sink == Sink::None) {
+        return open<kFourTiles, Given::NoY>(c, args, count);
+      }
+    }
+    open<kFourTiles, Given::Nothing>(c, args, count);
   }
 
   template <bool kFourTiles, Given kGiven>
-  static void start(const math::Constants<W>& c, const LoopArgs& args, std::int64_t count) {
+  static void open(const math::Constants<W>& c, const LoopArgs& args, std::int64_t count) {
     std::array<Buffer<0>, F::kInputs> spare;
-    run<kFourTiles, kGiven>(c, args, count,
-                            ReaderOf<kIn>(args.inputs[kIn], args.repeats[kIn], spare[kIn])...);
+    run<kFourTiles, kGiven>(c, args, count, std::conditional_t < kGiven == Given::NoY && kIn == 1,
+                            Zeros<W>,
+                            ReaderOf < kIn >> (args.inputs[kIn], args.spread, spare[kIn])...);
   }
 
-  /// `c` and `args` are copies, which no store can be suspected of changing.
   template <bool kFourTiles, Given kGiven>
-  static PULLBACK_SIMD void run(math::Constants<W> c, const LoopArgs args, std::int64_t count,
-                                ReaderOf<kIn>... inputs) {
-    constexpr std::size_t kOutputs = kGiven == Given::Nothing ? F::kOutputs : 2;
-    if constexpr (kGiven != Given::Nothing) {
+  static PULLBACK_SIMD void run(const math::Constants<W>& constants, const LoopArgs& args,
+                                std::int64_t count, auto... inputs) {
+    // No store can be suspected of changing these copies.
+    math::Constants<W> c = constants;
+    const LoopOutput outputs[]{args.outputs[kOut]...};
+    const std::int64_t gaps[]{args.inputs[kIn].gap...};
+    const bool prefetches = args.prefetches;
+    if constexpr (sizeof(T) > 2) c.precision = math::Precision::Full;
+    if constexpr (kGiven >= Given::Adds) {
       c.multiply = kGiven == Given::Multiplies;
       c.from_output = false;
     }
-    for (std::int64_t at = 0; at < count; at += V::kLanes, (inputs.advance(), ...)) {
-      math::Values<V, F::kOutputs> results;  // Were it const, GCC 12 would keep it in memory.
+
+    std::int64_t at = 0;
+    const auto put = [&](math::Values<V, F::kOutputs> results) PULLBACK_SIMD {
+      constexpr std::size_t kOutputs =
+          kGiven == Given::Nothing ? F::kOutputs : std::max(F::kOutputs - 1, 1);
+      ((kOut < kOutputs ? emit(results.at[kOut], outputs[kOut], at) : void()), ...);
+      at += V::kLanes;
+      (inputs.advance(), ...);
+    };
+    while (at < count) {
       if constexpr (kFourTiles) {
-        results = {F::ReduceOp::combine(two_tiles(c, args, 0, inputs...),
-                                        two_tiles(c, args, 2, inputs...))};
+        const auto of_tile = [&](int tile) PULLBACK_SIMD {
+          return F::apply(c, inputs.read(tile * gaps[kIn])...).at[0];
+        };
+        using ReduceOp = typename F::ReduceOp;
+        V first_two = ReduceOp::combine(of_tile(0), of_tile(1));
+        put({ReduceOp::combine(first_two, ReduceOp::combine(of_tile(2), of_tile(3)))});
+      } else if constexpr (F::kStartIsLong && sizeof(T) == 2) {
+        decltype(F::start(c, inputs.read()...)) started[kStrip];
+        const std::int64_t blocks = std::min(kStrip, (count - at) / V::kLanes);
+        (c.precision == math::Precision::Coarse
+             ? start_strip<math::Precision::Coarse>
+             : start_strip<math::Precision::Full>)(constants, blocks, prefetches, started,
+                                                   inputs...);
+        for (std::int64_t i = 0; i < blocks; ++i) put(F::apply(c, inputs.read()..., started[i]));
       } else {
-        if (args.prefetches) ((kIn < kPlainInputs ? inputs.prefetch() : void()), ...);
-        results = F::apply(c, inputs.read()...);
+        if (prefetches) (inputs.prefetch(), ...);
+        put(math::apply_whole<F>(c, inputs.read()...));
       }
-      ((kOut < kOutputs ? emit<kOut>(results.at[kOut], args, at) : void()), ...);
     }
   }
 
-  static PULLBACK_SIMD V two_tiles(const math::Constants<W>& c, const LoopArgs& args, int first,
-                                   ReaderOf<kIn>... inputs) {
-    return F::ReduceOp::combine(F::apply(c, inputs.read(first * args.gaps[kIn])...).at[0],
-                                F::apply(c, inputs.read((first + 1) * args.gaps[kIn])...).at[0]);
-  }
+  /// With 16-bit widening and rounding, an activation is a longer chain than a core's scheduler
+  /// holds, so little of the next block would overlap it. Its halves run as two loops over a strip.
+  static constexpr std::int64_t kStrip = 16;
 
-  template <int kOutput>
-  static PULLBACK_SIMD void emit(V values, const LoopArgs& args, std::int64_t at) {
-    std::byte* output = args.outputs[kOutput];
-    if constexpr (F::kMayReduce) {
-      if (args.reduced == kOutput || !F::kMayStore) {
-        return reduce_block(values, args.mode, reinterpret_cast<W*>(output), at);
-      }
-    }
-    if (output == nullptr) return;
-    if constexpr (F::kMayAccumulate && !std::is_same_v<T, W> && !std::is_integral_v<T>) {
-      if (HWY_UNLIKELY(args.unrounded[kOutput])) {
-        return to_memory_order<T>(values).store(reinterpret_cast<W*>(output) + at);
-      }
-    }
-    store(values, reinterpret_cast<T*>(output) + at);
-    const NonTemporalStore& bypass = args.non_temporal_stores[kOutput];
-    if (const std::int64_t behind = at * std::int64_t{sizeof(T)} - bypass.lag; behind >= 0) {
-      copy_block_non_temporal<T>(output + bypass.head + behind,
-                                 bypass.output + bypass.head + behind);
+  template <math::Precision kPrecision>
+  [[gnu::noinline]] static void start_strip(const math::Constants<W>& constants,
+                                            std::int64_t blocks, bool prefetches, void* buffer,
+                                            ReaderOf<kIn>... inputs) {
+    math::Constants<W> c = constants;
+    c.precision = kPrecision;
+    using Started = decltype(F::start(c, inputs.read()...));
+    auto* started = static_cast<Started*>(buffer);
+    for (std::int64_t i = 0; i < blocks; ++i, (inputs.advance(), ...)) {
+      if (prefetches) (inputs.prefetch(), ...);
+      started[i] = F::kReadsFromOutput && c.from_output ? Started{} : F::start(c, inputs.read()...);
     }
   }
 
-  static PULLBACK_SIMD void reduce_block(V values, ReduceMode mode, W* to, std::int64_t at) {
-    using ReduceOp = typename F::ReduceOp;
-    if (mode == ReduceMode::Horizontal)
-      return reduce_horizontally<ReduceOp>(values).store(to + std::uint64_t(at) / 4);
-    values = to_memory_order<T>(values);
-    if (mode == ReduceMode::Accumulate) values = ReduceOp::combine(V::load(to + at), values);
-    values.store(to + at);
+  static PULLBACK_SIMD void emit(V values, const LoopOutput& output, std::int64_t at) {
+    if (F::kMayStore && HWY_LIKELY(output.sink <= Sink::Streamed)) {
+      Packed<T> packed = pack<T>(values);
+      std::byte* place = output.data + at * std::int64_t{sizeof(T)};
+      if (output.sink == Sink::Streamed) return packed.stream(place);
+      packed.store(place);
+      const NonTemporalStore& bypass = output.bypass;
+      if (const std::int64_t behind = at * std::int64_t{sizeof(T)} - bypass.lag; behind >= 0) {
+        Packed<T>::load(output.data + bypass.head + behind)
+            .stream(bypass.output + bypass.head + behind);
+      }
+      return;
+    }
+    constexpr bool kMayStayWide = F::kMayAccumulate && sizeof(T) == 2 && !std::is_integral_v<T>;
+    if constexpr (F::kMayReduce || kMayStayWide) {
+      using ReduceOp = typename F::ReduceOp;
+      if (output.sink == Sink::None) return;
+      W* to = reinterpret_cast<W*>(output.data);
+      if (F::kMayReduce && output.sink == Sink::Horizontal) {
+        return reduce_horizontally<ReduceOp>(values).store(to + std::uint64_t(at) / 4);
+      }
+      values = to_memory_order<T>(values);
+      if (F::kMayReduce && output.sink == Sink::Accumulate) {
+        values = ReduceOp::combine(V::load(to + at), values);
+      }
+      values.store(to + at);
+    }
   }
 };
 
-template <class F, class W>
-bool finish(const void* constants, std::byte* totals, std::int64_t count) {
+/// Stores `make(at)` for each block of a Buffer, and says whether any of `count` values is NaN.
+template <class W, class Make>
+PULLBACK_SIMD inline bool fill_watching_for_nan(std::byte* buffer, std::int64_t count,
+                                                const Make& make) {
   using V = Block<W>;
-  const auto c = *static_cast<const math::Constants<W>*>(constants);
-  W* values = reinterpret_cast<W*>(totals);
   bool any_nan = false;
   for (std::int64_t at = 0; at < count; at += V::kLanes) {
-    const V finished = F::finish(c, V::load(values + at));
-    finished.store(values + at);
-    any_nan |= any(is_nan(finished)) && any(is_nan(finished) & V::first(count - at));
+    V values = make(at);
+    values.store(reinterpret_cast<W*>(buffer) + at);
+    any_nan |= any(is_nan(values)) && any(is_nan(values) & V::first(count - at));
   }
   return any_nan;
 }
 
+template <class F, class W>
+bool finish(const void* constants, std::byte* totals, std::int64_t count) {
+  const auto c = *static_cast<const math::Constants<W>*>(constants);
+  return fill_watching_for_nan<W>(totals, count, [&](std::int64_t at) PULLBACK_SIMD {
+    return F::finish(c, Block<W>::load(reinterpret_cast<const W*>(totals) + at));
+  });
+}
+
+template <class F, class W>
+bool fold(const void* constants, const std::byte* first, const std::byte* second, std::byte* folded,
+          std::int64_t count) {
+  const auto c = *static_cast<const math::Constants<W>*>(constants);
+  return !fill_watching_for_nan<W>(folded, count, [&](std::int64_t at) PULLBACK_SIMD {
+    return F::fold(c, Block<W>::load(reinterpret_cast<const W*>(first) + at),
+                   Block<W>::load(reinterpret_cast<const W*>(second) + at));
+  });
+}
+
 template <class F, class T>
 constexpr FormulaLoops loops_of() {
-  FormulaLoops loops{F::kInputs, F::kWideInputs};
+  FormulaLoops loops{F::kInputs, F::kWideInputs, kSplitsEvenAndOdd<T>};
   if constexpr (math::kTakes<F, WideOf<T>, sizeof(T)>) {
-    loops.apply = Loop<F, T>::template apply<false>;
+    if constexpr (std::is_void_v<typename F::Folded>) {
+      loops.apply = Loop<F, T>::template apply<false>;
+    } else {
+      loops.apply = Loop<math::PartlyFolded<F>, T>::template apply<false>;
+      loops.fold = fold<F, WideOf<T>>;
+      loops.apply_folded = Loop<typename F::Folded, T>::template apply<false>;
+    }
     if constexpr (F::kLightReduction) loops.apply_to_four_tiles = Loop<F, T>::template apply<true>;
     if constexpr (F::kMayReduce)
       loops.reduce = &ReduceLoopsOf<typename F::ReduceOp, WideOf<T>>::kLoops;

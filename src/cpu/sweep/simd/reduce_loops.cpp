@@ -90,8 +90,9 @@ struct Reducing {
     }
   }
 
-  /// Rows of up to kFewVectors, a vector of rows at a time. Rows past the last repeat it.
-  static constexpr std::int64_t kFewVectors = 8;
+  /// Rows of up to kFewVectors, a vector of rows at a time. Rows past the last repeat it. A term
+  /// meets up to 2 additions in its block, 9 along its row and 4 across lanes.
+  static constexpr std::int64_t kFewVectors = 28;
   static void reduce_short_rows(const W* values, std::int64_t rows, std::int64_t length, W* sums) {
     const std::int64_t last = (length - 1) & -kLanes;
     const auto in_row = V::first(length - last);
@@ -101,7 +102,15 @@ struct Reducing {
       for (std::int64_t i = 0; i < kLanes; ++i) {
         vectors[i] = or_identity(in_row, V::load(row_at(i) + last));
       }
-      for (std::int64_t at = 0; at < last; at += kLanes) {
+      std::int64_t at = 0;
+      for (; at + 4 * kLanes <= last; at += 4 * kLanes) {
+        HWY_UNROLL(16)
+        for (std::int64_t i = 0; i < kLanes; ++i) {
+          vectors[i] = ReduceOp::combine(
+              vectors[i], reduce_horizontally<ReduceOp>(Block<W>::load(row_at(i) + at)));
+        }
+      }
+      for (; at < last; at += kLanes) {
         HWY_UNROLL(16)
         for (std::int64_t i = 0; i < kLanes; ++i) {
           vectors[i] = ReduceOp::combine(vectors[i], V::load(row_at(i) + at));
