@@ -23,7 +23,7 @@ set(nanobind_DIR "${nanobind_package}/cmake")
 find_package(nanobind CONFIG REQUIRED)
 
 # With -Os, which is nanobind's default, each copy of a Tensor would be a slow string instruction.
-nanobind_add_module(pullback_python NB_SUPPRESS_WARNINGS NOMINSIZE
+nanobind_add_module(pullback_python NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP
   src/argument.cpp
   src/dlpack.cpp
   src/interpreter.cpp
@@ -35,6 +35,7 @@ nanobind_add_module(pullback_python NB_SUPPRESS_WARNINGS NOMINSIZE
   src/module.cpp
   src/numpy.cpp
   src/ops.cpp
+  src/short_path.cpp
   src/torch.cpp)
 set_target_properties(pullback_python PROPERTIES
   OUTPUT_NAME _core UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 version: str
@@ -41,11 +41,27 @@ class Kernel:
     def run(
         self, inputs: tuple[Any, ...], attributes: dict[str, Any], needs: Any, out: Any
     ) -> tuple[Any, ...]: ...
-    def run_if_plain(
-        self, inputs: tuple[Any, ...], attributes: dict[str, Any], /
-    ) -> tuple[Any, ...] | None: ...
-    def gradients_if_plain(
-        self, inputs: tuple[Any, ...], attributes: dict[str, Any], needs: tuple[bool, ...], /
+
+class ShortPath:
+    """An op's way round PyTorch's dispatcher. Its methods give None where that is closed."""
+
+    def __init__(
+        self,
+        kind: type,
+        nodes: dict[tuple[Any, ...], Any],
+        make_node: Callable[[dict[str, Any]], Any],
+        attach: Callable[..., Any],
+        autocast_widens: Callable[[Any], bool] | None,
+    ) -> None: ...
+    def forward(self, inputs: tuple[Any, ...], attributes: dict[str, Any], /) -> Any: ...
+    def backward(
+        self,
+        saved: tuple[Any, ...],
+        grads: tuple[Any, ...],
+        shapes: dict[int, Any],
+        attributes: dict[str, Any],
+        needs: tuple[bool, ...],
+        /,
     ) -> tuple[Any, ...] | None: ...
 
 def kernel(op: str, /) -> Kernel: ...

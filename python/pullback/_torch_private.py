@@ -59,6 +59,12 @@ class SingleLevelFunction(_SingleLevelFunction):
     _compiled_autograd_key = staticmethod(torch.autograd.Function._compiled_autograd_key)
 
 
+def with_direct_backward(function: Any) -> Any:
+    """Has the engine call `backward` itself, and not a wrapper that looks it up each time."""
+    function._backward_cls.apply = function.backward
+    return function
+
+
 def below_autograd(op: Any, keys: Any, arguments: Sequence[Any]) -> Any:
     """Goes on with a call from the op's autograd rule."""
     with _C._AutoDispatchBelowAutograd():

@@ -70,4 +70,9 @@ nb::object Invocation::run(const Request& request) {
   return result;
 }
 
+nb::object invoke(const OpKernel& kernel, Caller caller, const Request& request) {
+  hang_at_interpreter_exit();
+  return naming_op(kernel.schema().name, [&] { return Invocation(kernel, caller).run(request); });
+}
+
 }  // namespace pullback::python

@@ -100,4 +100,6 @@ class Invocation {
   Queue queue_;
 };
 
+nb::object invoke(const OpKernel& kernel, Caller caller, const Request& request);
+
 }  // namespace pullback::python

@@ -10,6 +10,7 @@
 #include "interpreter.h"
 #include "numpy.h"
 #include "ops.h"
+#include "short_path.h"
 #include "xla.h"
 
 namespace pullback::python {
@@ -137,6 +138,7 @@ NB_MODULE(_core, module) {
   bind_queries(module);
   bind_settings(module);
   bind_ops(module);
+  bind_short_path(module);
 #if PULLBACK_PYTHON_XLA
   bind_xla(module);
 #endif

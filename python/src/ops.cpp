@@ -5,18 +5,12 @@
 
 #include <array>
 
-#include "interpreter.h"
 #include "invocation.h"
 
 namespace pullback::python {
 namespace {
 
 using namespace nb::literals;
-
-nb::object invoke(const OpKernel& kernel, Caller caller, const Request& request) {
-  hang_at_interpreter_exit();
-  return naming_op(kernel.schema().name, [&] { return Invocation(kernel, caller).run(request); });
-}
 
 /// Each entry's name, and the word for its role or type.
 template <class Entry, class Word>
@@ -83,22 +77,13 @@ void bind_ops(nb::module_& module) {
   bind_schema(type);
   module.def("kernel", &OpKernel::named, nb::rv_policy::reference);
   type.def(
-          "run",
-          [](const OpKernel& self, const nb::tuple& inputs, const nb::dict& attributes,
-             nb::handle needs, nb::handle out) {
-            return invoke(self, Caller::Framework,
-                          {inputs, attributes, out, needs.is_none() ? nb::handle() : needs});
-          },
-          "inputs"_a, "attributes"_a, "needs"_a.none(), "out"_a.none())
-      // Without named arguments, nanobind has a faster way in.
-      .def("run_if_plain",
-           [](const OpKernel& self, const nb::tuple& inputs, const nb::dict& attributes) {
-             return invoke(self, Caller::FrameworkIfPlain, {inputs, attributes, Py_None, {}});
-           })
-      .def("gradients_if_plain", [](const OpKernel& self, const nb::tuple& inputs,
-                                    const nb::dict& attributes, const nb::tuple& needs) {
-        return invoke(self, Caller::FrameworkIfPlain, {inputs, attributes, Py_None, needs});
-      });
+      "run",
+      [](const OpKernel& self, const nb::tuple& inputs, const nb::dict& attributes,
+         nb::handle needs, nb::handle out) {
+        return invoke(self, Caller::Framework,
+                      {inputs, attributes, out, needs.is_none() ? nb::handle() : needs});
+      },
+      "inputs"_a, "attributes"_a, "needs"_a.none(), "out"_a.none());
 }
 
 }  // namespace pullback::python

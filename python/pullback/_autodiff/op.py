@@ -61,9 +61,9 @@ class Op:
     takes_only_floats: ClassVar[bool]
     kernel_gradients: ClassVar[tuple[int, ...]]  # The inputs that `grad_kernel` differentiates.
     differentiable_outputs: ClassVar[int]  # They come first.
+    grad_places: ClassVar[list[int]]  # Of its inputs, among the saved values and the grads, or -1.
     _reads: ClassVar[Flags]
     _keeps_output: ClassVar[bool]
-    _pick_grad_inputs: ClassVar[Any]
 
     def composed(self, fw: Framework, *inputs: Any) -> Arrays:
         """The public outputs in array operations, from wide inputs. It need not be canonical."""
@@ -247,7 +247,7 @@ class Op:
         for i in shapes:
             if values[i] is None:
                 values[i] = shapes[i]
-        return self._pick_grad_inputs(values)  # type: ignore[no-any-return]
+        return tuple([values[place] for place in self.grad_places])
 
     def run_backward(
         self, saved: Arrays, grads: Arrays, needs: Flags, out: Arrays | None = None

@@ -1,7 +1,6 @@
 """Wires an op's class to its two schemas, by the names of their inputs and outputs."""
 
 import dataclasses
-import operator
 from collections.abc import Callable
 from typing import TypeVar, dataclass_transform
 
@@ -58,6 +57,4 @@ def _read_backward_schema(kind: type[Op], kernel: _core.Kernel) -> None:
     kind._reads = [kernel.inputs.get(name, "shape") != "shape" for name in saved[:-1]]
     kind._keeps_output = saved[-1] in kernel.inputs
     names = [*saved, *grads]
-    places = [names.index(name) if name in names else -1 for name in kernel.inputs]
-    pick = operator.itemgetter(*places)
-    kind._pick_grad_inputs = staticmethod(pick if len(places) > 1 else lambda v: (pick(v),))
+    kind.grad_places = [names.index(name) if name in names else -1 for name in kernel.inputs]

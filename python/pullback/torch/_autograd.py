@@ -3,10 +3,9 @@
 The short path and the custom ops share them, so both save the same values.
 """
 
-import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import Tensor, is_grad_enabled
 from torch.autograd import forward_ad
@@ -16,10 +15,16 @@ from pullback._autodiff import derivatives
 from pullback._autodiff.op import OPS, Op
 from pullback._autodiff.shapes import with_unit_axes
 from pullback._autodiff.terms import total
-from pullback._torch_private import SingleLevelFunction, forward_mode_enabled, is_intercepted
+from pullback._torch_private import (
+    SingleLevelFunction,
+    forward_mode_enabled,
+    is_intercepted,
+    with_direct_backward,
+)
 from pullback._types import Arrays, Extents, Flags
 from pullback.torch._framework import TORCH
 from pullback.torch._shapes import shapes_of
+from pullback.torch._short_path import short_path
 
 
 @contextmanager
@@ -45,67 +50,34 @@ def _input_shapes(saved: Arrays, known: dict[int, Extents]) -> list[Extents]:
     return [shape if shape is None else tuple(shape) for shape in shapes]
 
 
-class Node(NamedTuple):
-    """What `Forward` needs of an op, worked out ahead."""
-
-    op: Op
-    attach: Callable[
-        ..., Any
-    ]  # Takes (this node, outputs, last output unrounded), then the inputs.
-    saved_places: Callable[[Arrays], Arrays]  # Picks from the inputs, the last output and None.
-    unread: Sequence[int]
-    is_plain: bool
-
-    @staticmethod
-    def of(op: Op, is_plain: bool) -> "Node":
-        count = len(op.inputs)
-        saved = op.saved(range(count), [count], [False] * count)
-        places = [-1 if place is None else place for place in saved]
-        unread = [i for i in range(count) if places[i] < 0]
-        return Node(op, _attach_forward[op.name], operator.itemgetter(*places), unread, is_plain)
-
-
 class Forward(SingleLevelFunction):
-    """An op that need not be canonical."""
+    """An op that need not be canonical.
+
+    `ctx.call` is the op, the shapes of at least those inputs that are not saved, and whether the
+    backward kernel alone gives the gradients.
+    """
 
     @staticmethod
-    def forward(ctx: Any, call: tuple[Node, Arrays, Tensor], *inputs: Tensor) -> Any:
-        (op, _, saved_places, unread, is_plain), outputs, last = call
-        is_direct = op.kernel_suffices is None or op.kernel_suffices(
-            inputs, ctx.needs_input_grad[1:]
-        )
-        if is_direct:
-            ctx.save_for_backward(*saved_places((*inputs, last, None)))
-        else:
-            ctx.save_for_backward(*op.saved(inputs, [last], ctx.needs_input_grad[1:]))
-        shapes = {}
-        for i in unread:
-            if inputs[i] is not None:
-                shapes[i] = inputs[i].shape
-        ctx.call = op, shapes, is_direct
-        if not is_plain:
-            ctx.call = op, dict(enumerate(shapes_of(inputs))), is_direct
-            saved = op.saved(inputs, [last], [True] * len(inputs))
-            _save_for_any_transform(ctx, saved, outputs[: op.differentiable_outputs])
-        if len(outputs) == 1:
-            return outputs[0]
-        ctx.set_materialize_grads(False)
-        return outputs
+    def forward(ctx: Any, call: tuple[Op, Arrays, Tensor], *inputs: Tensor) -> Any:
+        op, outputs, last = call
+        needs = ctx.needs_input_grad[1:]
+        is_direct = op.kernel_suffices is None or op.kernel_suffices(inputs, needs)
+        ctx.call = op, dict(enumerate(shapes_of(inputs))), is_direct
+        ctx.save_for_backward(*op.saved(inputs, [last], needs))
+        saved = op.saved(inputs, [last], [True] * len(inputs))
+        _save_for_any_transform(ctx, saved, outputs[: op.differentiable_outputs])
+        return outputs if len(outputs) > 1 else outputs[0]
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
         op, known, is_direct = ctx.call
-        saved, needs = ctx.saved_tensors, ctx.needs_input_grad[1:]
+        saved, needs = ctx.saved_tensors, ctx.needs_input_grad
         if is_direct and not (is_dynamo_compiling() or is_grad_enabled() or is_intercepted()):
-            wanted = (needs[0] or needs[1], *needs[2:]) if op.adds_residual else needs
-            gradients = op.grad_kernel.gradients_if_plain(
-                op.grad_inputs(saved, grads, known), vars(op), wanted[: len(op.kernel_gradients)]
-            )
-            if gradients is not None:
-                if op.adds_residual:  # As for its own addition, autograd copies one that it keeps.
-                    gradients = gradients[0], *gradients
-                return None, *gradients, *[None] * (len(needs) - len(gradients))
+            found = SHORT_PATHS[op.name].backward(saved, grads, known, vars(op), needs)
+            if found is not None:
+                return found
 
+        saved, needs = saved or (None,) * len(needs), needs[1:]
         grads, shapes = grads[: op.differentiable_outputs], _input_shapes(saved, known)
         if all(grad is None for grad in grads):
             return (None,) * (1 + len(needs))
@@ -124,6 +96,19 @@ class Forward(SingleLevelFunction):
             # A tangent may be written in place, so it must not be a broadcast or another's.
             tangents = [tangent.clone() for tangent in found]
         return *tangents, *[None] * (op.public_outputs - len(tangents))
+
+
+class PlainForward(Forward):
+    """For the short path, which has worked it all out, and on which there is no forward mode."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Any, Arrays, Any], *inputs: Tensor) -> Any:
+        ctx.call, saved, outputs = call
+        if saved:
+            ctx.save_for_backward(*saved)
+        if type(outputs) is tuple:
+            ctx.set_materialize_grads(False)
+        return outputs
 
 
 class Backward(SingleLevelFunction):
@@ -168,8 +153,11 @@ def _named(base: type, suffix: str) -> dict[str, Any]:
     named: dict[str, Any] = {
         name: type(f"Pullback{kind.__name__}{suffix}", (base,), {}) for name, kind in OPS.items()
     }
-    return {name: function.apply for name, function in named.items()}
+    return {name: with_direct_backward(function).apply for name, function in named.items()}
 
 
-_attach_forward = _named(Forward, "")
+attach_forward = _named(Forward, "")
 attach_backward = _named(Backward, "Backward")
+SHORT_PATHS = {
+    name: short_path(OPS[name], attach) for name, attach in _named(PlainForward, "").items()
+}

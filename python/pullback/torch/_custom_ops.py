@@ -16,7 +16,7 @@ from pullback._autodiff.shapes import with_unit_axes
 from pullback._torch_private import allowing_single_level, below_autograd, mapped_again
 from pullback._types import Arrays, Flags
 from pullback.torch import _shapes
-from pullback.torch._autograd import Node, attach_backward
+from pullback.torch._autograd import attach_backward, attach_forward
 from pullback.torch._framework import FEWEST_OPERANDS, TORCH, operands, without_lengths
 
 LIBRARY = torch.library.Library("pullback", "DEF")
@@ -116,9 +116,9 @@ class _ForwardRules(_Rules):
             return _returned([*outputs, *statistics])
         outputs = below_autograd(self.custom_op, keys, arguments)
         outputs = outputs if len(op.outputs) > 1 else (outputs,)
-        node, count = Node.of(op, is_plain=False), op.public_outputs
+        count = op.public_outputs
         with allowing_single_level():
-            attached = node.attach((node, outputs[:count], outputs[-1]), *inputs)
+            attached = attach_forward[op.name]((op, outputs[:count], outputs[-1]), *inputs)
         return _returned([*(attached if count > 1 else [attached]), *outputs[count:]])
 
     def vmap(self, info: Any, axes: Sequence[Any], *arguments: Any) -> Any:

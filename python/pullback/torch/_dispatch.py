@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from numpy import ndarray
-from torch import Tensor, is_grad_enabled
+from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 import pullback.torch._custom_ops  # noqa: F401
@@ -19,74 +19,21 @@ from pullback._autodiff.promotion import with_lengths
 from pullback._torch_private import is_intercepted, is_jit_tracing, takes_custom_ops
 from pullback._types import Arrays
 from pullback.torch import _jagged, _shapes
-from pullback.torch._autograd import Node
+from pullback.torch._autograd import SHORT_PATHS
 from pullback.torch._framework import TORCH, call_forward, sizes_are_tensors
-from pullback.torch._promotion import autocast_widens, promoted
+from pullback.torch._promotion import promoted
 
 
 def apply(name: str, inputs: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
     """The op's one output, or a tuple of them.
 
-    A custom op costs several times as much as a small kernel, so plain tensors go round it. Each
-    Python call on that short path adds to a small op's time.
+    A custom op costs several times as much as a small kernel, so plain tensors go round it.
     """
-    kind = OPS[name]
-    if is_dynamo_compiling() or is_intercepted():
-        return _apply_generally(kind, inputs, attributes)
-    x = inputs[0]
-    if kind.counterpart is not None and isinstance(x, Tensor) and x.itemsize == 2:
-        return _apply_in_16_bits(kind, inputs, attributes)
-    every = kind.kernel.run_if_plain(
-        inputs, attributes | kind.requests if kind.requests else attributes
-    )
-    if every is None:
-        return _apply_generally(kind, inputs, attributes)
-    outputs = every[:-1] if kind.requests else every
-    for x in inputs:
-        if x is not None and x.requires_grad and is_grad_enabled():
-            node = _node_for(kind, attributes)
-            return node.attach((node, outputs, every[-1]), *inputs)
-    return outputs if len(outputs) > 1 else outputs[0]
-
-
-_NODES: dict[tuple[Any, ...], Node] = {}
-
-
-def _node_for(kind: type[Op], attributes: dict[str, Any]) -> Node:
-    """Building one costs as much as a small kernel, so it is kept for immutable attributes."""
-    key = kind, *attributes.values()
-    try:
-        return _NODES[key]
-    except (KeyError, TypeError):
-        op = kind.of(TORCH, attributes)
-    kind.kernel.reads(vars(op))  # It refuses a 1.0 that would later stand for a 1.
-    node = Node.of(op, is_plain=True)
-    if all(map(is_immutable, attributes.values())):
-        if len(_NODES) == 1024:
-            _NODES.clear()
-        _NODES[key] = node
-    return node
-
-
-def _apply_in_16_bits(kind: type[Op], inputs: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
-    """For an op that autocast may widen. A wide result is written only if the backward wants it."""
-    x, node, rounds = inputs[0], None, False
-    if autocast_widens(kind, "cpu" if x.is_cpu else x.device.type, x.dtype):
-        return _apply_generally(kind, inputs, attributes)
-    for value in inputs:
-        if isinstance(value, Tensor) and value.requires_grad and is_grad_enabled():
-            node = _node_for(kind, attributes)
-            rounds = kind.wide_result and node.op.keeps_output()
-            break
-    given = attributes | {"dtype": "float32"} if rounds or attributes.get("wide") else attributes
-    wide = kind.kernel.run_if_plain(inputs, given)
-    if wide is None:
-        return _apply_generally(kind, inputs, attributes)
-    if node is None:
-        return wide if len(wide) > 1 else wide[0]
-    # Rounded here, the result takes no node of its own.
-    outputs = (wide[0].to(dtype=x.dtype), *wide[1:]) if rounds else wide
-    return node.attach((node, outputs, wide[-1]), *inputs)
+    if not (is_dynamo_compiling() or is_intercepted()):
+        outputs = SHORT_PATHS[name].forward(inputs, attributes)
+        if outputs is not None:
+            return outputs
+    return _apply_generally(OPS[name], inputs, attributes)
 
 
 def _apply_generally(kind: type[Op], given: Arrays, attributes: dict[str, Any]) -> Any:
