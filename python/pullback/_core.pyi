@@ -49,7 +49,7 @@ class ShortPath:
         self,
         kind: type,
         nodes: dict[tuple[Any, ...], Any],
-        make_node: Callable[[dict[str, Any]], Any],
+        make_node: Callable[[dict[str, Any], tuple[Any, ...]], Any],
         attach: Callable[..., Any],
         autocast_widens: Callable[[Any], bool] | None,
     ) -> None: ...

@@ -109,9 +109,13 @@ class ShortPath {
   bool requires_grad(nb::handle x) const { return !x.is_none() && is_true(x.attr(requires_grad_)); }
 
   nb::tuple node_for(const nb::dict& attributes) const {
-    const nb::tuple key(attributes.values());
+    const nb::list values = attributes.values();
+    const nb::tuple key = tuple_of(values.size(), [&](std::size_t i) -> nb::object {
+      const nb::object value = values[i];
+      return PyList_CheckExact(value.ptr()) ? nb::tuple(value) : value;
+    });
     PyObject* known = PyDict_GetItem(nodes_.ptr(), key.ptr());  // Null if it has no hash, too.
-    return known != nullptr ? nb::borrow<nb::tuple>(known) : nb::tuple(make_node_(attributes));
+    return known != nullptr ? nb::borrow<nb::tuple>(known) : nb::tuple(make_node_(attributes, key));
   }
 
   nb::object run(const nb::tuple& inputs, nb::dict attributes, bool is_wide) const {

@@ -26,17 +26,17 @@ class Node(NamedTuple):
 def short_path(kind: type[Op], attach: Callable[..., Any]) -> ShortPath:
     nodes: dict[tuple[Any, ...], Node] = {}
 
-    def make_node(attributes: dict[str, Any]) -> Node:
-        """It costs as much as a small kernel, so it is kept for immutable attributes."""
+    def make_node(attributes: dict[str, Any], key: tuple[Any, ...]) -> Node:
+        """It costs as much as a small kernel, so it is kept under immutable values."""
         op, count = kind.of(TORCH, attributes), len(kind.inputs)
         kind.kernel.reads(vars(op))  # It refuses a 1.0 that would later stand for a 1.
         places = tuple(op.saved(range(count), [count], [False] * count))
         saves = any(place is not None for place in places)
         node = Node(op, places if saves else (), op.wide_result and op.keeps_output())
-        if all(map(is_immutable, attributes.values())):
+        if is_immutable(key):
             if len(nodes) == _MOST_NODES:
                 nodes.clear()
-            nodes[tuple(attributes.values())] = node
+            nodes[key] = node
         return node
 
     def widens(x: Tensor) -> bool:

@@ -14,7 +14,7 @@ namespace pullback::cpu {
 /// block in use, and gets another for its own duration.
 class Workspace {
  public:
-  static constexpr std::size_t kBytes = 448 << 10;
+  static constexpr std::size_t kBytes = 704 << 10;
   static constexpr std::size_t kAlignment = 64;
 
   Workspace() noexcept;

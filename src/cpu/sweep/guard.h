@@ -15,11 +15,11 @@ class Guard {
     return math::guard_among(math::Formulas(), sweep.formula);
   }
 
-  Guard(const Sweep& sweep, const Routes& routes)
+  explicit Guard(const Routes& routes)
       : target_(routes.target),
-        route_(input_of(sweep) < 0 ? nullptr : &routes.inputs[input_of(sweep)]) {}
+        route_(input_of(routes.sweep) < 0 ? nullptr : &routes.inputs[input_of(routes.sweep)]) {}
 
-  bool skips(const Odometer& tile, std::int64_t rows, std::int64_t columns) const {
+  bool skips(const Odometer& tile, std::int64_t rows, std::int64_t columns) {
     if (route_ == nullptr) return false;
     const MatrixView view = route_->walk.at(tile);
     return route_->dtype == DType::Float64 ? !has_nan<double>(view, rows, columns)
@@ -28,16 +28,15 @@ class Guard {
 
  private:
   template <class W>
-  [[gnu::noinline]] bool has_nan(const MatrixView& view, std::int64_t rows,
-                                 std::int64_t columns) const {
-    TileBuffer values;
-    load_tile(target_, view, rows, columns, dtype_of<W>(), values.data());
-    const W* first = values.as<W>();
+  bool has_nan(const MatrixView& view, std::int64_t rows, std::int64_t columns) {
+    load_tile(target_, view, rows, columns, dtype_of<W>(), values_.data());
+    const W* first = values_.as<W>();
     return std::count_if(first, first + rows * columns, [](W w) { return std::isnan(w); }) > 0;
   }
 
   const Target& target_;
   const Routes::Route* route_;
+  TileBuffer values_;
 };
 
 }  // namespace pullback::cpu

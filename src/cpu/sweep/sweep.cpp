@@ -22,10 +22,11 @@ std::int64_t lane_bytes_of(const Sweep& sweep) {
   return static_cast<std::int64_t>(size_of(lane_type(sweep.dtype)));
 }
 
-/// `grouping` is for a sweep that reduces nothing. Tiles that share its elements follow each other.
-Tiling tiling_of(const Sweep& sweep, const Operand* grouping = nullptr) {
+/// If nothing is reduced, the tiles are grouped by an input that is `folded`, so that it is folded
+/// once.
+Tiling tiling_of(const Sweep& sweep, const Operand* folded = nullptr) {
   return {sweep.extents, operands_of(sweep), lane_bytes_of(sweep),
-          sweep.reduced < 0 ? grouping : &sweep.outputs[sweep.reduced],
+          sweep.reduced < 0 ? folded : &sweep.outputs[sweep.reduced],
           /*small_groups=*/Guard::input_of(sweep) >= 0};
 }
 
@@ -68,9 +69,16 @@ bool runs_in_place(const Sweep& sweep) {
   });
 }
 
-void map_tiles(const Routes& routes, const Guard& guard, WorkQueue& queue, Workspace& workspace) {
+struct MapBuffers {
+  explicit MapBuffers(const Routes& routes) : guard(routes), runner(routes) {}
+
+  Guard guard;
+  TileRunner runner;
+};
+
+void map_tiles(const Routes& routes, WorkQueue& queue, Workspace& workspace) {
   const Tiling& tiling = routes.tiling;
-  auto& runner = workspace.emplace<TileRunner>(routes);
+  auto& [guard, runner] = workspace.emplace<MapBuffers>(routes);
   while (const WorkQueue::Range range = queue.claim()) {
     Odometer tile(tiling.grid, range.begin);
     for (std::int64_t item = range.begin; item < range.end; ++item, tile.advance()) {
@@ -88,7 +96,6 @@ class ReducingSweep {
         output_(sweep.reduced),
         reduces_(tiling_.repeated_in(sweep.outputs[output_])),
         ranges_(sweep, tiling_),
-        guard_(sweep, routes),
         set_on_nan_(sweep.set_on_nan),
         scratch_(scratch) {}
 
@@ -110,8 +117,9 @@ class ReducingSweep {
  private:
   struct Buffers {
     explicit Buffers(const Routes& routes)
-        : runner(routes), reducer(routes, routes.sweep.reduced) {}
+        : guard(routes), runner(routes), reducer(routes, routes.sweep.reduced) {}
 
+    Guard guard;
     TileRunner runner;
     TileReducer reducer;
   };
@@ -129,14 +137,14 @@ class ReducingSweep {
   }
 
   void reduce_ranges(WorkQueue& queue, Workspace& workspace) const {
-    auto& [runner, reducer] = workspace.emplace<Buffers>(routes_);
+    auto& [guard, runner, reducer] = workspace.emplace<Buffers>(routes_);
     while (const WorkQueue::Range items = queue.claim()) {
       std::int64_t step = items.begin % ranges_.per_group * ranges_.tiles;
       Odometer tile(tiling_.grid, items.begin / ranges_.per_group * tiling_.tiles_per_group + step);
       for (std::int64_t range = items.begin; range < items.end; ++range) {
         const Place place = place_of(tile);
         const std::int64_t end = std::min(step + ranges_.tiles, tiling_.tiles_per_group);
-        if (guard_.skips(tile, place.rows, place.columns)) {
+        if (guard.skips(tile, place.rows, place.columns)) {
           for (; step < end; ++step) advance(tile, queue.poller());
         } else {
           while (step < end) step += reduce_some(runner, reducer, tile, end - step, queue.poller());
@@ -166,12 +174,12 @@ class ReducingSweep {
   }
 
   void merge_partials(WorkQueue& queue, Workspace& workspace) const {
-    auto& reducer = workspace.emplace<TileReducer>(routes_, output_);
+    auto& [guard, runner, reducer] = workspace.emplace<Buffers>(routes_);
     while (const WorkQueue::Range groups = queue.claim()) {
       for (std::int64_t group = groups.begin; group < groups.end; ++group) {
         const Odometer tile(tiling_.grid, group * tiling_.tiles_per_group);
         const Place place = place_of(tile);
-        if (guard_.skips(tile, place.rows, place.columns)) continue;
+        if (guard.skips(tile, place.rows, place.columns)) continue;
         for (std::int64_t range = 0; range < ranges_.per_group; ++range) {
           reducer.merge_partial(scratch_ + (group * ranges_.per_group + range) * ranges_.bytes,
                                 place.rows * place.columns);
@@ -197,7 +205,6 @@ class ReducingSweep {
   int output_;
   Tiling::Axes reduces_;
   TileRanges ranges_;
-  Guard guard_;
   std::int32_t* set_on_nan_;
   std::byte* scratch_;
 };
@@ -226,7 +233,7 @@ void run_sweep(const Context& ctx, const Target& target, const Sweep& sweep, std
   if (sweep.reduced >= 0) return ReducingSweep(sweep, routes, scratch).run(ctx);
   in_parallel(ctx, tiling.groups * tiling.tiles_per_group, tiling.rows * tiling.columns,
               [&](WorkQueue& queue, Workspace& workspace) {
-                map_tiles(routes, Guard(sweep, routes), queue, workspace);
+                map_tiles(routes, queue, workspace);
                 if (non_temporal) target.store_fence();
               });
 }

@@ -34,6 +34,17 @@ TileReducer::Slot TileReducer::slot_for(std::int64_t rows, std::int64_t columns)
   return {values_.data(), length * lane_bytes_, sink};
 }
 
+bool TileReducer::can_read(std::int64_t columns) const {
+  const std::int64_t lanes = block_ / 4;
+  return tiling_.short_rows && tiling_.tiles_per_group == 1 && reduces_.columns && !reduces_.rows &&
+         columns >= lanes && columns <= ReduceLoops::kFewVectors * lanes && columns % block_ != 0;
+}
+
+void TileReducer::read(const std::byte* values, std::int64_t rows, std::int64_t columns) {
+  loops_.reduce_short_rows(values, rows, columns, row_sums_.data());
+  is_collapsed_ = true;
+}
+
 std::byte* TileReducer::collapse() {
   run_ = 0;
   if (reduces_.columns) {
@@ -54,6 +65,7 @@ void TileReducer::flush() {
 }
 
 std::byte* TileReducer::take_totals() {
+  if (std::exchange(is_collapsed_, false)) return row_sums_.data();
   if (!has_totals_) return collapse();
   if (run_ > 0) flush();
   loops_.round_totals(highs_.data(), lows_.data(), count_);

@@ -22,6 +22,10 @@ class TileReducer {
   };
   Slot slot_for(std::int64_t rows, std::int64_t columns);
 
+  /// In place of a slot, for a whole group that is a dense matrix of short rows in the wide type.
+  bool can_read(std::int64_t columns) const;
+  void read(const std::byte* values, std::int64_t rows, std::int64_t columns);
+
   /// The group's totals, a dense matrix in a Buffer. The next tile starts another group.
   std::byte* take_totals();
 
@@ -50,6 +54,7 @@ class TileReducer {
 
   std::int64_t count_ = 0;  ///< Of totals.
   bool has_totals_ = false;
+  bool is_collapsed_ = false;  ///< `read` has left the totals in row_sums_.
 
   TileBuffer values_;
   TileBuffer row_sums_;

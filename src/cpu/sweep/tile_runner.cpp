@@ -23,6 +23,10 @@ void TileRunner::run(const Odometer& tile, TileReducer* reducer, std::int64_t ga
   columns_ = tiling.columns_at(tile);
   apply_ = gap != 0 ? routes_.loops.apply_to_four_tiles : routes_.loops.apply;
   place_inputs(tile, gap);
+  if (routes_.loops.is_identity && args_.inputs[0].source == Source::Contiguous &&
+      reducer != nullptr && reducer->can_read(columns_)) {
+    return reducer->read(args_.inputs[0].data, rows_, columns_);
+  }
   place_outputs(tile, reducer);
 
   const std::int64_t runs = tiling.short_rows ? 1 : rows_;

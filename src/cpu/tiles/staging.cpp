@@ -35,7 +35,7 @@ void by_runs(const Target& target, const MatrixView& from, std::int64_t rows, st
     return;
   }
 
-  constexpr std::int64_t kPieceBytes = kTileBytes / 2;
+  constexpr std::int64_t kPieceBytes = 8 << 10;
   Buffer<kPieceBytes> from_buffer;
   Buffer<kPieceBytes> to_buffer;
   const std::int64_t capacity = kPieceBytes / std::max(element_bytes(from), element_bytes(to));

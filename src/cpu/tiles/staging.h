@@ -3,7 +3,7 @@
 #include "cpu/runtime/target.h"
 #include "cpu/tiles/tiling.h"
 
-// Whatever a loop cannot read or write where it lies goes through a buffer in L1. That
+// Whatever a loop cannot read or write where it lies goes through a buffer. That
 // is why one loop for each formula serves every layout.
 namespace pullback::cpu {
 

@@ -53,19 +53,19 @@ std::int64_t shortest_long_row(const Shape& extents, std::span<const Operand* co
 }  // namespace
 
 Tiling::Tiling(const Shape& extents, std::span<const Operand* const> operands,
-               std::int64_t element_bytes, const Operand* reduced, bool small_groups)
+               std::int64_t element_bytes, const Operand* shared, bool small_groups)
     : column_axis_(extents.size() - 1), all_columns_(extents.back()) {
   const std::int64_t capacity = kTileBytes / element_bytes;
   const int transposed = transposed_axis(extents, operands);
   row_axis_ = transposed >= 0 ? transposed : natural_row_axis(extents);
   if (row_axis_ >= 0) all_rows_ = extents[row_axis_];
 
-  const auto reduces = [&](int axis) { return reduced != nullptr && reduced->strides[axis] == 0; };
+  const auto repeats = [&](int axis) { return shared != nullptr && shared->strides[axis] == 0; };
   short_rows = all_columns_ < shortest_long_row(extents, operands, row_axis_);
   const std::int64_t fewest_rows = transposed >= 0 ? std::min(all_rows_, kTransposedRun) : 1;
   columns =
       std::min(all_columns_, capacity / std::int64_t(std::bit_ceil(std::uint64_t(fewest_rows))));
-  if (small_groups && row_axis_ >= 0 && reduces(row_axis_) && !reduces(column_axis_)) {
+  if (small_groups && row_axis_ >= 0 && repeats(row_axis_) && !repeats(column_axis_)) {
     columns = std::min(columns, kFewColumns);
     short_rows = true;
   }
@@ -74,15 +74,15 @@ Tiling::Tiling(const Shape& extents, std::span<const Operand* const> operands,
   if (short_rows && rows > 8) rows -= rows % (rows > 64 ? 32 : 8);
   rows = std::min(rows, all_rows_);
 
-  for (const bool reducing : {false, true}) {
+  for (const bool in_group : {false, true}) {
     for (int axis = 0; axis < extents.size(); ++axis) {
       const std::int64_t count = divide_up(extents[axis], step_along(axis));
-      if (reduces(axis) != reducing || count == 1) continue;
+      if (repeats(axis) != in_group || count == 1) continue;
       if (axis == row_axis_) row_place_ = grid.size();
       if (axis == column_axis_) column_place_ = grid.size();
       grid.push_back(count);
       grid_axes_.push_back(axis);
-      (reducing ? tiles_per_group : groups) *= count;
+      (in_group ? tiles_per_group : groups) *= count;
     }
   }
 }

@@ -10,19 +10,19 @@
 
 namespace pullback::cpu {
 
-/// Of one operand in the wide type. A few fit in L1.
-inline constexpr std::int64_t kTileBytes = 16 << 10;
+/// Of one operand in the wide type. At half of this, what each tile costs outweighs what L1 saves.
+inline constexpr std::int64_t kTileBytes = 32 << 10;
 using TileBuffer = Buffer<kTileBytes>;
 
 /// Cuts a shape into tiles: matrices over its last axis and one other. The cut depends on shapes
 /// and strides alone, so sums come out the same on any number of threads.
 class Tiling {
  public:
-  /// The axes where `reduced` has stride 0 are walked last, so that the tiles of a group, which
-  /// reduce into the same elements, follow each other. With `small_groups`, a group that
-  /// reduces rows spans few columns.
+  /// The axes where `shared` has stride 0 are walked last, so that the tiles of a group, which
+  /// share its elements, follow each other. With `small_groups`, a group that spans rows has few
+  /// columns.
   Tiling(const Shape& extents, std::span<const Operand* const> operands, std::int64_t element_bytes,
-         const Operand* reduced = nullptr, bool small_groups = false);
+         const Operand* shared = nullptr, bool small_groups = false);
 
   /// Says where an operand's tiles are.
   struct Walk {

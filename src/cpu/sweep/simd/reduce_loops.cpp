@@ -8,6 +8,7 @@ namespace {
 template <class ReduceOp, class W>
 struct Reducing {
   using V = Vector<W>;
+  using B = Block<W>;
   using Total = math::Total<ReduceOp, V>;
   static constexpr std::int64_t kLanes = V::kLanes;
 
@@ -29,31 +30,19 @@ struct Reducing {
       ReduceOp::combine(V::load(into + at), load_first(from + at, count - at)).store(into + at);
   }
 
+  /// For more than four blocks, which it halves until it has three or four.
   static PULLBACK_SIMD V row_to_vector(W* row, std::int64_t length) {
-    using B = Block<W>;
     while (length > 4 * B::kLanes) {
       const std::int64_t half = (length + 2 * kLanes - 1) / (2 * kLanes) * kLanes;
       combine_into(row, row + half, length - half);
       length = half;
     }
-    V total = ReduceOp::template identity<V>();
-    std::int64_t at = length & -B::kLanes;
-    if (at < length) {
-      std::int64_t rest = length & -kLanes;
-      total = load_first(row + rest, length - rest);
-      for (; rest > at; rest -= kLanes)
-        total = ReduceOp::combine(total, V::load(row + rest - kLanes));
-    }
-    if (at == 0) return total;
-    B blocks = B::load(row);
-    if (at >= 2 * B::kLanes) blocks = ReduceOp::combine(blocks, B::load(row + B::kLanes));
-    if (at >= 3 * B::kLanes) {
-      B later = B::load(row + 2 * B::kLanes);
-      if (at == 4 * B::kLanes) later = ReduceOp::combine(later, B::load(row + 3 * B::kLanes));
-      blocks = ReduceOp::combine(blocks, later);
-    }
-    const V of_blocks = reduce_horizontally<ReduceOp>(blocks);
-    return length % B::kLanes == 0 ? of_blocks : ReduceOp::combine(of_blocks, total);
+    const auto in_row = [&](std::int64_t at) PULLBACK_SIMD {
+      return select(B::first(length - at), B::load(row + at), ReduceOp::template identity<B>());
+    };
+    return reduce_horizontally<ReduceOp>(
+        ReduceOp::combine(ReduceOp::combine(B::load(row), B::load(row + B::kLanes)),
+                          ReduceOp::combine(in_row(2 * B::kLanes), in_row(3 * B::kLanes))));
   }
 
   /// Lane i of the result is the reduction of vector i. Each level halves the vectors by adjacent
@@ -90,39 +79,48 @@ struct Reducing {
     }
   }
 
-  /// Rows of up to kFewVectors, a vector of rows at a time. Rows past the last repeat it. A term
-  /// meets up to 2 additions in its block, 9 along its row and 4 across lanes.
-  static constexpr std::int64_t kFewVectors = 28;
-  static void reduce_short_rows(const W* values, std::int64_t rows, std::int64_t length, W* sums) {
-    const std::int64_t last = (length - 1) & -kLanes;
-    const auto in_row = V::first(length - last);
+  /// A vector of rows at a time. Rows past the last repeat it. A term meets up to 7 additions
+  /// before those across lanes, since the smallest parts of a row come first.
+  static void reduce_short_rows(const std::byte* values, std::int64_t rows, std::int64_t length,
+                                std::byte* totals) {
+    const W* first = reinterpret_cast<const W*>(values);
+    W* sums = reinterpret_cast<W*>(totals);
+    const std::int64_t head = (length - 1) % kLanes + 1;
+    const auto in_head = V::first(head);
     const auto reduce_some = [&](const auto& row_at) PULLBACK_SIMD {
       V vectors[kLanes];
       HWY_UNROLL(16)
-      for (std::int64_t i = 0; i < kLanes; ++i) {
-        vectors[i] = or_identity(in_row, V::load(row_at(i) + last));
-      }
-      std::int64_t at = 0;
-      for (; at + 4 * kLanes <= last; at += 4 * kLanes) {
+      for (std::int64_t i = 0; i < kLanes; ++i)
+        vectors[i] = or_identity(in_head, V::load(row_at(i)));
+
+      std::int64_t at = head;
+      const auto take = [&](std::int64_t count, const auto& part_at) PULLBACK_SIMD {
         HWY_UNROLL(16)
         for (std::int64_t i = 0; i < kLanes; ++i) {
-          vectors[i] = ReduceOp::combine(
-              vectors[i], reduce_horizontally<ReduceOp>(Block<W>::load(row_at(i) + at)));
+          vectors[i] = ReduceOp::combine(vectors[i], part_at(row_at(i) + at));
         }
+        at += count;
+      };
+      while ((length - at) % B::kLanes != 0) {
+        take(kLanes, [](const W* part) PULLBACK_SIMD { return V::load(part); });
       }
-      for (; at < last; at += kLanes) {
-        HWY_UNROLL(16)
-        for (std::int64_t i = 0; i < kLanes; ++i) {
-          vectors[i] = ReduceOp::combine(vectors[i], V::load(row_at(i) + at));
-        }
+      if ((length - at) % (2 * B::kLanes) != 0) {
+        take(B::kLanes, [](const W* part)
+                            PULLBACK_SIMD { return reduce_horizontally<ReduceOp>(B::load(part)); });
+      }
+      while (at < length) {
+        take(2 * B::kLanes, [](const W* part) PULLBACK_SIMD {
+          return reduce_horizontally<ReduceOp>(
+              ReduceOp::combine(B::load(part), B::load(part + B::kLanes)));
+        });
       }
       reduce_each(vectors).store(sums);
     };
-    for (; rows >= kLanes; rows -= kLanes, values += kLanes * length, sums += kLanes) {
-      reduce_some([&](std::int64_t i) { return values + i * length; });
+    for (; rows >= kLanes; rows -= kLanes, first += kLanes * length, sums += kLanes) {
+      reduce_some([&](std::int64_t i) { return first + i * length; });
     }
     if (rows > 0)
-      reduce_some([&](std::int64_t i) { return values + std::min(i, rows - 1) * length; });
+      reduce_some([&](std::int64_t i) { return first + std::min(i, rows - 1) * length; });
   }
 
   static void reduce_each_row(std::byte* values, std::int64_t rows, std::int64_t length,
@@ -132,7 +130,8 @@ struct Reducing {
     if (length == 2) return reduce_tuples<2>(row, rows, out);
     if (length == 3) return reduce_tuples<3>(row, rows, out);
     if (length == 4) return reduce_tuples<4>(row, rows, out);
-    if (length <= kFewVectors * kLanes) return reduce_short_rows(row, rows, length, out);
+    if (length <= ReduceLoops::kFewVectors * kLanes)
+      return reduce_short_rows(values, rows, length, sums);
     for (std::int64_t first = 0; first < rows; first += kLanes) {
       V vectors[kLanes];
       for (std::int64_t i = 0; i < kLanes; ++i, row += length) {
@@ -178,8 +177,9 @@ struct Reducing {
 
 template <class ReduceOp, class W>
 const ReduceLoops ReduceLoopsOf<ReduceOp, W>::kLoops{
-    Reducing<ReduceOp, W>::reduce_each_row, Reducing<ReduceOp, W>::reduce_rows_together,
-    Reducing<ReduceOp, W>::add_to_totals, Reducing<ReduceOp, W>::round_totals};
+    Reducing<ReduceOp, W>::reduce_each_row, Reducing<ReduceOp, W>::reduce_short_rows,
+    Reducing<ReduceOp, W>::reduce_rows_together, Reducing<ReduceOp, W>::add_to_totals,
+    Reducing<ReduceOp, W>::round_totals};
 
 template struct ReduceLoopsOf<math::Sum, float>;
 template struct ReduceLoopsOf<math::Sum, double>;
