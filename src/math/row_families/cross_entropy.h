@@ -36,7 +36,8 @@ struct LabelWeight : Classification {
 };
 
 /// A row whose label is a class. The label's term is kept apart from the sum of the others, so
-/// that a confident row keeps its digits.
+/// that a confident row keeps its digits. Under a z-loss so is the largest term, since the
+/// logsumexp of a row that is confident of another class may be near 0 too.
 template <class Row, bool kCapped, class Logits, class Weight>
 class LabelledRow {
   using V = LanesOf<Row>;
@@ -53,10 +54,9 @@ class LabelledRow {
 
   /// The label's logit is a good enough anchor unless the loss is above 40, so one pass does.
   /// Smoothing needs the largest logit, or its terms would cancel. So does a label near the lower
-  /// cap, or the logits far above it would be rounded to the cap's last place. A z-loss does where
-  /// exp2 is approximate: that error must cancel in the largest term.
+  /// cap, or the logits far above it would be rounded to the cap's last place.
   static PULLBACK_ROW Stats measure(Row& row, const Attributes& c) {
-    const bool needs_largest = c.spread != 0 || (HasSfu<S> && c.z_loss != 0);
+    const bool needs_largest = c.spread != 0 || c.z_loss != 0;
     if (const S anchor = row.at_label(Logits()) * c.rate;
         !needs_largest && !(kCapped && all(anchor < -0.5))) {
       Softmax<S, kCapped> softmax(c.rate, c.softcap, anchor);
@@ -70,10 +70,12 @@ class LabelledRow {
     Softmax<S, kCapped> softmax(c.rate, c.softcap, anchor);
     auto sums = row.sum([&](auto at) PULLBACK_PASS {
       V z = softmax.shifted(at(Logits()));
-      return values(at.where_label(0, softmax.term(z)),
+      V term = at.where_label(0, softmax.term(z));
+      V largest = c.z_loss != 0 ? keep_where(at(Logits()) * c.rate == anchor, term) : 0;
+      return values(term - largest, largest,
                     (softmax.shifted_anchor() - z) * smoothing(row, at, c));
     });
-    return {anchor, sums.at[0], sums.at[1]};
+    return {anchor, sums.at[0] + (sums.at[1] - kept_apart(row, c, softmax, anchor)), sums.at[2]};
   }
 
   /// `all_weights` is the sum of w.
@@ -82,13 +84,14 @@ class LabelledRow {
         stats_(stats),
         own_logit_(softmax_.shifted(row.at_label(Logits()))),
         own_(softmax_.term(own_logit_)),
+        apart_(kept_apart(row, c, softmax_, stats.anchor)),
         weight_(Classification::label_weight(row, Weight())),
         all_smoothing_(all_weights * c.spread) {}
 
   PULLBACK_ROW S loss(const Attributes& c) const {
-    const bool has_ratio = all(stats_.others < own_ * kTwoTo<Format<S>::kBias / 2>);
-    const S surprise = has_ratio ? log_one_plus(stats_.others / own_)
-                                 : softmax_.log(own_ + stats_.others) - own_logit_;
+    const bool has_ratio = all(others() < own_ * kTwoTo<Format<S>::kBias / 2>);
+    const S surprise =
+        has_ratio ? log_one_plus(others() / own_) : softmax_.log(own_ + others()) - own_logit_;
     S loss = c.kept == 0 ? 0 : weight_ * c.kept * surprise;
     if (c.spread != 0) {
       loss = loss + fma(all_smoothing_, log_one_plus(beside_anchor()), stats_.shortfall);
@@ -102,10 +105,10 @@ class LabelledRow {
     const S of_label = weight_ * c.kept;
     const S of_all =
         c.z_loss != 0 ? fma(logsumexp(), 2 * c.z_loss, all_smoothing_) : all_smoothing_;
-    const S total = own_ + stats_.others;
+    const S total = own_ + others();
     const S gain = g * c.scale;
     const S own_grad =
-        (of_all * (own_ / total) - of_label * (stats_.others / total) - weight_ * c.spread) * gain;
+        (of_all * (own_ / total) - of_label * (others() / total) - weight_ * c.spread) * gain;
 
     Softmax<S, kCapped> softmax = softmax_;
     const S term_gain = (of_label + of_all) * gain / softmax.normalize(total);
@@ -122,6 +125,14 @@ class LabelledRow {
   }
 
  private:
+  /// The term that Stats::others lacks, besides the label's.
+  static PULLBACK_ROW S kept_apart(Row& row, const Attributes& c,
+                                   const Softmax<S, kCapped>& softmax, S anchor) {
+    if (c.z_loss == 0 || all(row.at_label(Logits()) * c.rate == anchor)) return 0;
+    return softmax.term(softmax.shifted_anchor());
+  }
+  PULLBACK_ROW S others() const { return stats_.others + apart_; }
+
   /// (s / V) w[j].
   static PULLBACK_ROW V smoothing(const Row& row, auto at, const Attributes& c) {
     if (row.has(Weight())) return at(Weight()) * c.spread;
@@ -131,20 +142,21 @@ class LabelledRow {
   /// The sum of the other terms, over the anchor's.
   PULLBACK_ROW S beside_anchor() const {
     const S top = softmax_.term(softmax_.shifted_anchor());
-    return ((own_ - top) + stats_.others) / top;
+    return ((own_ - (top - apart_)) + stats_.others) / top;
   }
 
   /// Near 0, where a z-loss drives it, the logarithm of the total would lose its digits.
   PULLBACK_ROW S logsumexp() const {
     const S beside = beside_anchor();
     return softmax_.shift() + (all(beside < 1) ? softmax_.shifted_anchor() + log_one_plus(beside)
-                                               : softmax_.log(own_ + stats_.others));
+                                               : softmax_.log(own_ + others()));
   }
 
   Softmax<S, kCapped> softmax_;
   Stats stats_;
   S own_logit_;
   S own_;
+  S apart_;
   S weight_;
   S all_smoothing_;
 };

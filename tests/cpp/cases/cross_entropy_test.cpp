@@ -213,8 +213,6 @@ TEST_P(Logits, WithALogsumexpNearZero) {
       }
       call.inputs.push_back(Array::filled(GetParam(), {classes}, weight));
       call.attributes["z_loss"] = 0.5;
-      // The stats keep only the label's term apart, so another top class needs a label's loss.
-      if (weight == 0) call.inputs[1] = Array(DType::Int32, {40});
       check_with_each_option(call);
     }
   }
