@@ -90,6 +90,10 @@ foreach(target IN LISTS PULLBACK_TARGETS)
   # Tables of loops are instantiated in files of their own, which hold no function.
   target_compile_options(pullback_${target} PRIVATE
     "$<$<CXX_COMPILER_ID:Clang>:-Wno-undefined-var-template;-Wno-pragma-clang-attribute>")
+  # GCC would make constants from integers inside the loops, where a load takes no vector pipe.
+  if(target MATCHES "avx" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    target_compile_options(pullback_${target} PRIVATE -mtune-ctrl=^inter_unit_moves_to_vec)
+  endif()
   # Only old processors run these loops, so they go without passes that cost much and give little.
   if(target STREQUAL "sse4" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     target_compile_options(pullback_${target} PRIVATE -fno-tree-vrp -fno-tree-pta -fno-tree-pre

@@ -144,6 +144,20 @@ struct Bundle {
       return math::twice_sign(a);
     }
   }
+#elif HWY_TARGET == HWY_AVX3
+  /// The table has a digit for each class of number: 8 stands for 0, 9 for -1 and A for 1.
+  friend PULLBACK_SIMD Bundle sign(Bundle a) {
+    constexpr int kTable = int(0xA9A9A899);
+    if constexpr (sizeof(Vector) < 64) {
+      return math::sign(a);
+    } else if constexpr (sizeof(Element) == 4) {
+      const __m512i table = _mm512_set1_epi32(kTable);
+      return Bundle(Vector{_mm512_fixupimm_ps(a.v[I].raw, a.v[I].raw, table, 0)}...);
+    } else {
+      const __m512i table = _mm512_set1_epi64(kTable);
+      return Bundle(Vector{_mm512_fixupimm_pd(a.v[I].raw, a.v[I].raw, table, 0)}...);
+    }
+  }
 #endif
 
 #if HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128

@@ -72,13 +72,31 @@ PULLBACK_SIMD inline Block<WideOf<T>> to_lane_order(Block<WideOf<T>> x) {
   return x;
 }
 
+/// Two vectors whose lanes come from `even` and `odd` in turn.
+template <class D>
+PULLBACK_SIMD inline Bundle<D, 0, 1> zip(D tag, hn::Vec<D> even, hn::Vec<D> odd) {
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (std::is_same_v<hn::TFromD<D>, float>) {  // Highway takes six shuffles.
+    const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+    return Bundle<D, 0, 1>({_mm512_permutex2var_ps(even.raw, low, odd.raw)},
+                           {_mm512_permutex2var_ps(even.raw, high, odd.raw)});
+  }
+#endif
+  HWY_ALIGN hn::TFromD<D> merged[2 * hn::MaxLanes(D())];
+  hn::StoreInterleaved2(even, odd, tag, merged);
+  return Bundle<D, 0, 1>::load(merged);
+}
+
+template <class D>
+PULLBACK_SIMD inline Bundle<D, 0, 1, 2, 3> join(Bundle<D, 0, 1> low, Bundle<D, 0, 1> high) {
+  return Bundle<D, 0, 1, 2, 3>(low.v[0], low.v[1], high.v[0], high.v[1]);
+}
+
 template <class T>
 PULLBACK_SIMD inline Block<WideOf<T>> to_memory_order(Block<WideOf<T>> x) {
   if constexpr (kSplitsEvenAndOdd<T>) {
-    HWY_ALIGN float merged[Floats::kLanes];
-    hn::StoreInterleaved2(x.v[0], x.v[1], Floats::kTag, merged);
-    hn::StoreInterleaved2(x.v[2], x.v[3], Floats::kTag, merged + Floats::kLanes / 2);
-    return Floats::load(merged);
+    return join(zip(Floats::kTag, x.v[0], x.v[1]), zip(Floats::kTag, x.v[2], x.v[3]));
   }
   return x;
 }
@@ -108,12 +126,8 @@ PULLBACK_SIMD inline math::Values<V, 2> interleave(V even, V odd) {
     return {V(even.v[0], odd.v[0], even.v[1], odd.v[1]),
             V(even.v[2], odd.v[2], even.v[3], odd.v[3])};
   } else {
-    HWY_ALIGN typename V::Element merged[2 * V::kLanes];
-    HWY_UNROLL(4)
-    for (int i = 0; i < 4; ++i) {
-      hn::StoreInterleaved2(even.v[i], odd.v[i], V::kTag, merged + 2 * i * V::kPerVector);
-    }
-    return {V::load(merged), V::load(merged + V::kLanes)};
+    const auto zipped = [&](int i) PULLBACK_SIMD { return zip(V::kTag, even.v[i], odd.v[i]); };
+    return {join(zipped(0), zipped(1)), join(zipped(2), zipped(3))};
   }
 }
 
@@ -126,8 +140,22 @@ PULLBACK_SIMD inline Floats load_bfloat16(const BFloat16* from) {
 }
 
 /// To nearest even, on 16-bit lanes, so that each instruction serves two vectors. Highway's own
-/// conversion truncates before version 1.2. A NaN must be quiet, as arithmetic leaves it.
+/// conversion truncates before version 1.2, and AVX-512's flushes subnormals. A NaN must be quiet,
+/// as arithmetic leaves it.
 PULLBACK_SIMD inline auto round_to_bfloat16(Words::Vector even, Words::Vector odd) {
+#if HWY_TARGET == HWY_AVX3
+  // The steps below, where masks save a third of them.
+  const __m512i swap_halves = _mm512_set4_epi32(0x0D0C0F0E, 0x09080B0A, 0x05040706, 0x01000302);
+  const __m512i kept = _mm512_mask_shuffle_epi8(odd.raw, 0x3333333333333333, even.raw, swap_halves);
+  const __m512i dropped =
+      _mm512_mask_shuffle_epi8(even.raw, 0xCCCCCCCCCCCCCCCC, odd.raw, swap_halves);
+  const __m512i one = _mm512_set1_epi16(1);
+  const __mmask32 carries =
+      _mm512_cmpgt_epu16_mask(_mm512_ternarylogic_epi32(dropped, kept, one, 0xF8 /* a | (b & c) */),
+                              _mm512_set1_epi16(-0x8000));
+  return hn::Vec<decltype(kBytesTag)>{
+      _mm512_mask_max_epu16(kept, carries, kept, _mm512_adds_epi16(kept, one))};
+#else
   const hn::RebindToSigned<decltype(kHalvesTag)> tag;
   const auto halves = [&](auto words) PULLBACK_SIMD { return hn::BitCast(tag, words); };
   const auto kept = hn::OddEven(halves(odd), halves(hn::ShiftRight<16>(even)));
@@ -139,6 +167,7 @@ PULLBACK_SIMD inline auto round_to_bfloat16(Words::Vector even, Words::Vector od
   // Saturating, with a sign and then without, keeps a NaN of all ones from wrapping to 0.
   const auto rounded = hn::BitCast(kHalvesTag, hn::SaturatedSub(kept, minus_carry));
   return hn::BitCast(kBytesTag, hn::Max(rounded, hn::BitCast(kHalvesTag, kept)));
+#endif
 }
 
 /// In the lane order of T, as `store` takes it.
@@ -158,6 +187,16 @@ PULLBACK_SIMD inline Block<WideOf<T>> load(const T* from) {
     });
   } else {
     return float16_from_bits(load_zero_extended<std::uint16_t>(from));
+  }
+}
+
+inline constexpr std::int64_t kPrefetchDistance = 2048;
+
+template <std::size_t kCount, class T>
+PULLBACK_SIMD inline void prefetch_ahead(const T* first, std::int64_t bytes = kPrefetchDistance) {
+  HWY_UNROLL(4)
+  for (std::size_t line = 0; line < kCount * sizeof(T); line += 64) {
+    __builtin_prefetch(reinterpret_cast<const std::byte*>(first) + bytes + line);
   }
 }
 

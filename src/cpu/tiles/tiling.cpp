@@ -71,7 +71,7 @@ Tiling::Tiling(const Shape& extents, std::span<const Operand* const> operands,
   }
   rows = std::max<std::int64_t>(capacity / columns, 1);
   // In round numbers, short rows make whole blocks and whole lines.
-  if (short_rows && rows > 8) rows -= rows % (rows > 64 ? 32 : 8);
+  if (short_rows && rows > 8) rows -= rows % (rows > 256 ? 64 : rows > 64 ? 32 : 8);
   rows = std::min(rows, all_rows_);
 
   for (const bool in_group : {false, true}) {

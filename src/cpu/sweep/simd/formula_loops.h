@@ -81,6 +81,7 @@ struct Loop<F, T, std::index_sequence<kIn...>, std::index_sequence<kOut...>> {
     while (at < count) {
       if constexpr (kFourTiles) {
         const auto of_tile = [&](int tile) PULLBACK_SIMD {
+          if (prefetches) (inputs.prefetch(tile * gaps[kIn]), ...);
           return F::apply(c, inputs.read(tile * gaps[kIn])...).at[0];
         };
         using ReduceOp = typename F::ReduceOp;
@@ -176,8 +177,13 @@ bool fold(const void* constants, const std::byte* first, const std::byte* second
           std::int64_t count) {
   const auto c = *static_cast<const math::Constants<W>*>(constants);
   return !fill_watching_for_nan<W>(folded, count, [&](std::int64_t at) PULLBACK_SIMD {
-    return F::fold(c, Block<W>::load(reinterpret_cast<const W*>(first) + at),
-                   Block<W>::load(reinterpret_cast<const W*>(second) + at));
+    const auto read = [&](const std::byte* input) PULLBACK_SIMD {
+      const W* values = reinterpret_cast<const W*>(input) + at;
+      prefetch_ahead<Block<W>::kLanes>(values,
+                                       count * std::int64_t{sizeof(W)});  // The next tile's.
+      return Block<W>::load(values);
+    };
+    return F::fold(c, read(first), read(second));
   });
 }
 

@@ -32,12 +32,8 @@ class Reader {
     return load(
         reinterpret_cast<const T*>(reinterpret_cast<const std::byte*>(next_) + bytes_ahead));
   }
-  PULLBACK_SIMD void prefetch() const {
-    constexpr std::size_t kBytesAhead = 2048;
-    HWY_UNROLL(4)
-    for (std::size_t line = 0; line < kBlock * sizeof(T); line += 64) {
-      __builtin_prefetch(reinterpret_cast<const std::byte*>(next_) + kBytesAhead + line);
-    }
+  PULLBACK_SIMD void prefetch(std::int64_t bytes_ahead = 0) const {
+    prefetch_ahead<kBlock>(next_, bytes_ahead + kPrefetchDistance);
   }
   PULLBACK_SIMD void advance() { next_ += step_; }
 
@@ -51,7 +47,7 @@ template <class W>
 struct Zeros {
   PULLBACK_SIMD Zeros(const LoopInput& /*input*/, Spread::View /*spread*/, Buffer<0>& /*spare*/) {}
   PULLBACK_SIMD Block<W> read(std::int64_t /*bytes_ahead*/ = 0) const { return 0; }
-  PULLBACK_SIMD void prefetch() const {}
+  PULLBACK_SIMD void prefetch(std::int64_t /*bytes_ahead*/ = 0) const {}
   PULLBACK_SIMD void advance() {}
 };
 
@@ -81,7 +77,7 @@ class WideReader : Reader<WideOf<T>> {
       return hn::TableLookupLanes(values.v[i], hn::SetTableIndices(V::kTag, pattern));
     });
   }
-  PULLBACK_SIMD void prefetch() const {}
+  PULLBACK_SIMD void prefetch(std::int64_t /*bytes_ahead*/ = 0) const {}
   PULLBACK_SIMD void advance() {
     Reader<W>::advance();
     if (source_ == Source::Spread) spread_.places += 4;

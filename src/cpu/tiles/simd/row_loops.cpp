@@ -24,15 +24,6 @@ void apply_to_part(const From* from, To* to, std::int64_t count) {
   std::memcpy(to, target.data(), count * sizeof(To));
 }
 
-template <class T>
-PULLBACK_SIMD inline void prefetch_ahead(const T* data, std::int64_t count) {
-  constexpr std::size_t kBytesAhead = 2048;
-  HWY_UNROLL(4)
-  for (std::size_t line = 0; line < count * sizeof(T); line += 64) {
-    __builtin_prefetch(reinterpret_cast<const std::byte*>(data) + kBytesAhead + line);
-  }
-}
-
 template <class From, class To>
 PULLBACK_SIMD inline auto load_in_order_of(const From* from) {
   auto values = load(from);
@@ -73,8 +64,8 @@ void add_as(const std::byte* source, std::byte* target, std::int64_t count) {
   const auto* from = reinterpret_cast<const From*>(source);
   auto* to = reinterpret_cast<To*>(target);
   for (; count >= kCount; count -= kCount, from += kCount, to += kCount) {
-    prefetch_ahead(from, kCount);
-    prefetch_ahead(to, kCount);
+    prefetch_ahead<kCount>(from);
+    prefetch_ahead<kCount>(to);
     add_step(from, to);
   }
   apply_to_part<add_step<From, To>>(from, to, count);
@@ -134,7 +125,7 @@ void cast_as(const std::byte* source, std::byte* target, std::int64_t count, boo
   if (non_temporal && count >= 8 * kRun) {
     cast_until(count - -reinterpret_cast<std::uintptr_t>(to) % 64 / sizeof(To));
     for (; count >= kRun; count -= kRun, from += kRun, to += kRun) {
-      prefetch_ahead(from, kRun);
+      prefetch_ahead<kRun>(from);
       HWY_ALIGN To lines[kRun];
       for (std::int64_t at = 0; at < kRun; at += kCount) cast_step(from + at, lines + at);
       HWY_UNROLL(8)
