@@ -55,6 +55,10 @@ def _by_gain(results: Results) -> list[tuple[float, str]]:
     return sorted((times, name) for name, row in results.rows.items() if (times := gain(row)))
 
 
+def _losses(results: Results) -> int:
+    return sum(times < 1 for times, _ in _by_gain(results))
+
+
 def setup(suites: Suites) -> str:
     about = suites["workloads"].setup
     versions = ", ".join(f"{name} {about['versions'][name]}" for name in (OURS, *PEERS))
@@ -67,9 +71,11 @@ def headline(suites: Suites) -> str:
     return textwrap.fill(
         f"Beside the fastest of PyTorch, torch.compile, JAX and Paddle in each of {len(gains)} "
         f"timings, pullback is **{_mean_gain(main):.1f} times as fast** in geometric mean, and "
-        f"from {gains[0][0]:.1f} to {gains[-1][0]:.1f} times. That is with a heap that spares "
-        f"everyone page faults. With glibc's default heap the mean is {_mean_gain(default):.1f}, "
-        f"and over {len(_by_gain(other))} timings of awkward shapes it is {_mean_gain(other):.1f}. "
+        f"from {gains[0][0]:.2f} to {gains[-1][0]:.1f} times. It loses {_losses(main) or 'none'} "
+        f"of them. That is with a heap that spares everyone page faults; with glibc's default "
+        f"heap the mean is {_mean_gain(default):.1f}. Over {len(_by_gain(other))} timings of "
+        f"awkward shapes the mean is {_mean_gain(other):.1f}, and it loses "
+        f"{_losses(other) or 'none'}. "
         f"A training step's norms, gates, rope and cross-entropy are "
         f"**{_mean_gain(suites['training']):.1f} times as fast** as the faster of PyTorch and "
         f"torch.compile.",
@@ -85,9 +91,10 @@ def means(suites: Suites) -> str:
         gains = _by_gain(results)
         parts = [_ratio(_mean_gain(results, *group)) for group in groups]
         whole = f"**{_ratio(_mean_gain(results))}**"
-        return [RACES[name], str(len(gains)), whole, *parts, _ratio(gains[0][0])]
+        lowest, lost = _ratio(gains[0][0]), str(_losses(results))
+        return [RACES[name], str(len(gains)), whole, *parts, lowest, lost]
 
-    header = ["suite", "timings", "all", *map(" ".join, groups), "lowest"]
+    header = ["suite", "timings", "all", *map(" ".join, groups), "lowest", "lost"]
     return _table(header, map(cells, RACES))
 
 

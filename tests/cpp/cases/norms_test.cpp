@@ -60,6 +60,39 @@ TEST(Norms, WhenOnlySomeRowsOverflowOrUnderflow) {
   }
 }
 
+/// g / N^(p - 1) leaves the range in some rows, though no gradient does.
+TEST(Norms, AnyGradientBesideAnyNormLeavesTheOtherRowsAlone) {
+  constexpr Index kRows = 150;
+  Random random;
+  for (const DType dtype : kFloats) {
+    const auto [low, high] = safe_exponents(dtype);
+    for (const double p : {2.0, 3.0, 8.0, 0.5, 1.5, 2.5}) {
+      const Index length = random.pick(std::array<Index, 3>{3, 19, 70});
+      Array x = random.integers(dtype, {kRows, length}, 1, 4);
+      Array g = random.integers(dtype, {kRows}, -2, 2);
+      const auto backward = [&] {
+        return Call{"p_norm_grad", {x, g}, {{"p", p}, {"axis", Dims{1}}}};
+      };
+      const Array ordinary = run(backward()).at(0);
+
+      std::vector<Index> unchanged;
+      for (Index row = 0; row < kRows; ++row) {
+        const bool changes = row % 7 == 0;
+        const int size = !changes ? 0 : random.one_in(2) ? low : high - 6;
+        g.set(row, std::ldexp(g[row], !changes ? 0 : random.one_in(2) ? low / 2 : high));
+        for (Index i = row * length; i < (row + 1) * length; ++i) {
+          x.set(i, std::ldexp(x[i], size));
+          if (!changes) unchanged.push_back(i);
+        }
+      }
+      const Shape kept{std::ssize(unchanged)};
+      for (const Array& dx : check(backward())) {
+        EXPECT_TRUE(dx.gathered(kept, unchanged) == ordinary.gathered(kept, unchanged)) << p;
+      }
+    }
+  }
+}
+
 TEST(Norms, AtTheEndsOfTheRange) {
   Random random;
   for (const DType dtype : kFloats) {

@@ -53,11 +53,26 @@ TEST(Boundaries, EveryShortLastAxis) {
 
 TEST(Boundaries, LastAxesRoundTileSizes) {
   Random random;
-  for (const Index length : {63, 64, 65, 127, 128, 129, 196, 255, 256, 257, 511, 513, 1023, 1025,
-                             2047, 2048, 2049, 4095, 4097}) {
-    const Index rows = 4000 / length + 2;
+  for (const Index length : {63,  64,   65,   127,  128,  129,  196,  255,  256,  257, 511,
+                             513, 1023, 1025, 2047, 2048, 2049, 4095, 4097, 8191, 8193}) {
+    const Index rows = 8200 / length + 2;
     check_families({{rows, length}, {length}, {1}}, random);
     check_families({{rows, length}, {rows, 1}, {0}}, random);
+  }
+}
+
+/// Round the lengths of every vector, and over more than one tile.
+TEST(Boundaries, OneValueForEachShortRow) {
+  Random random;
+  for (const DType dtype : kFloats) {
+    for (const Index length : {2, 3, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 100, 196, 255, 511}) {
+      if (!takes_step(random)) continue;
+      const Index rows = 8200 / length + 3;
+      const Array x = random.values(dtype, {rows, length});
+      check_with_backward(fused_call("x * sigmoid(y)", x, random.values(dtype, {rows, 1})));
+      check_with_backward({"p_norm", {x}, {{"p", random.pick(kPowers)}, {"axis", Dims{1}}}});
+      check({"sum", {x}, {{"axis", Dims{1}}}});
+    }
   }
 }
 
@@ -83,6 +98,8 @@ std::vector<NamedGeometry> large_geometries() {
           {"AlternateAxes", {{5, 37, 6, 41, 3}, {37, 1, 41, 1}, {0, 2, 4}}},
           {"ManySmallMatrices", {{9000, 3, 5}, {3, 5}, {1, 2}}},
           {"AnOuterProduct", {{401, 1}, {1, 333}, {0, 1}}},
+          {"AColumnAndALongRow", {{5, 1}, {1, 8300}, {0}}},
+          {"ALongColumnAndARow", {{8300, 1}, {1, 5}, {1}}},
           {"PairsOfRows", {{61, 1, 37}, {1, 59, 37}, {2}}},
           {"BothBroadcastInside", {{3, 1, 90, 1}, {1, 17, 90, 29}, {1, 3}}},
           {"Rank16", {rank16, rank16_part, {0, 3, 6, 8, 10, 13, 15}}}};

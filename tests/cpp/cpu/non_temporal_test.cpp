@@ -26,7 +26,10 @@ void check_every_lag(std::int64_t columns, std::int64_t pitch, Convert convert) 
   const auto x_at = [](std::int64_t i) { return i % 11 + 1; };
   const auto y_at = [](std::int64_t i) { return i % 13 + 1; };
 
-  std::vector<T> memory(5 * span, untouched);
+  // From the start of a line, so that some outputs are streamed directly.
+  std::vector<T> storage(5 * span + kPage, untouched);
+  const std::span<T> memory = std::span(storage).subspan(
+      -reinterpret_cast<std::uintptr_t>(storage.data()) % 64 / sizeof(T));
   std::vector<T> expected_dx(span - kPage, untouched);
   std::vector<T> expected_dy = expected_dx;
   for (std::int64_t i = 0; i < rows * pitch; ++i) {
@@ -46,7 +49,7 @@ void check_every_lag(std::int64_t columns, std::int64_t pitch, Convert convert) 
            std::memcmp(&memory[at], expected.data(), expected.size() * sizeof(T)) == 0;
   };
 
-  for (const std::int64_t bytes : {0, 4, 16, 64, 200, 448, 576, 2000}) {
+  for (const std::int64_t bytes : {0, 4, 16, 32, 64, 200, 448, 576, 2000}) {
     const std::int64_t shift = bytes / std::int64_t{sizeof(T)};
     std::fill(memory.begin() + 3 * span, memory.end(), untouched);
     Tensor dx = view(3 * span + shift);

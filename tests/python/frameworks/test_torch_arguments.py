@@ -58,6 +58,15 @@ def test_an_attribute_is_read_once(call, path):
             assert_close(torch.autograd.grad(result, wanted, grad), expected, rtol=0, atol=0)
 
 
+def test_a_list_is_read_again_by_each_call(path):
+    x = torch.tensor([[3.0, 4.0], [0.0, 3.0]], requires_grad=True)
+    axis = [0]
+    for axis[0] in 0, 1, 0:
+        ours = path(lambda x: pt.p_norm(x, 2, axis))(x).sum()
+        theirs = torch.linalg.vector_norm(x, 2, axis).sum()
+        assert_close(torch.autograd.grad(ours, x), torch.autograd.grad(theirs, x))
+
+
 def test_an_attribute_with_a_tangent_is_refused():
     x, two = torch.ones(3), torch.tensor(2.0)
     with pytest.raises(TypeError, match=r"^p_norm: p is a constant"):
