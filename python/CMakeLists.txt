@@ -23,7 +23,7 @@ set(nanobind_DIR "${nanobind_package}/cmake")
 find_package(nanobind CONFIG REQUIRED)
 
 # With -Os, which is nanobind's default, each copy of a Tensor would be a slow string instruction.
-nanobind_add_module(pullback_python NB_SUPPRESS_WARNINGS NOMINSIZE NOSTRIP
+nanobind_add_module(pullback_python NB_SUPPRESS_WARNINGS NOMINSIZE
   src/argument.cpp
   src/dlpack.cpp
   src/interpreter.cpp

@@ -49,8 +49,9 @@ struct TileRanges {
     // up to 256 if that leaves enough tasks.
     const std::int64_t totals = bytes / (2 * lane_bytes_of(sweep));
     const std::int64_t terms = tiling.tiles_per_group * tiling.rows * tiling.columns;
+    const bool only_adds = sweep.formula == math::kFormula<math::Summand>;
     const std::int64_t smallest =
-        std::max(kElementsPerThread,
+        std::max((only_adds ? 4 : 1) * kElementsPerThread,
                  std::clamp(terms * tiling.groups / kFewestTasks, 64 * totals, 256 * totals));
     tiles = std::max(divide_up(smallest, tiling.rows * tiling.columns),
                      divide_up(tiling.tiles_per_group, divide_up(kEnoughTasks, tiling.groups)));

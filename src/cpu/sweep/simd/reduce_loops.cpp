@@ -1,4 +1,4 @@
-#include "cpu/simd/lanes.h"
+#include "cpu/simd/storage.h"
 #include "cpu/sweep/simd/tables.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -117,6 +117,10 @@ struct Reducing {
       reduce_each(vectors).store(sums);
     };
     for (; rows >= kLanes; rows -= kLanes, first += kLanes * length, sums += kLanes) {
+      // Rows that are read side by side mislead the hardware's prefetcher.
+      for (std::int64_t at = 0; at < kLanes * length; at += B::kLanes) {
+        prefetch_ahead<B::kLanes>(first + at, kLanes * length * sizeof(W) + kPrefetchDistance);
+      }
       reduce_some([&](std::int64_t i) { return first + i * length; });
     }
     if (rows > 0)

@@ -51,24 +51,35 @@ struct Copying {
     }
   }
 
+  /// The same line of each of the squares that fit in D.
+  template <class D>
+  static PULLBACK_SIMD hn::Vec<D> load_lines(D tag, const std::byte* line, std::int64_t pitch) {
+    if constexpr (hn::MaxLanes(D()) == kSide) {
+      const hn::Repartition<std::uint8_t, D> bytes;
+      return hn::BitCast(tag, hn::LoadU(bytes, reinterpret_cast<const std::uint8_t*>(line)));
+    } else {
+      const hn::Half<D> half;
+      return hn::Combine(tag, load_lines(half, line + kSide * pitch, pitch),
+                         load_lines(half, line, pitch));
+    }
+  }
+
   /// Interleaving the two halves of a square's vectors, once for each bit of its side, transposes
   /// it.
-  static PULLBACK_SIMD void transpose_square(const std::byte* from, std::int64_t from_pitch,
-                                             std::byte* to, std::int64_t to_pitch) {
-    const hn::Repartition<std::uint8_t, Square> bytes;
-    hn::Vec<Square> now[kSide];
-    hn::Vec<Square> next[kSide];
+  template <class D>
+  static PULLBACK_SIMD void transpose_squares(D tag, const std::byte* from, std::int64_t from_pitch,
+                                              std::byte* to, std::int64_t to_pitch) {
+    const hn::Repartition<std::uint8_t, D> bytes;
+    hn::Vec<D> now[kSide];
+    hn::Vec<D> next[kSide];
     HWY_UNROLL(16)
-    for (int i = 0; i < kSide; ++i) {
-      const auto* line = reinterpret_cast<const std::uint8_t*>(from + i * from_pitch);
-      now[i] = hn::BitCast(Square(), hn::LoadU(bytes, line));
-    }
+    for (int i = 0; i < kSide; ++i) now[i] = load_lines(tag, from + i * from_pitch, from_pitch);
     HWY_UNROLL(4)
     for (int span = 1; span < kSide; span *= 2) {
       HWY_UNROLL(8)
       for (int i = 0; i < kSide / 2; ++i) {
-        next[2 * i] = hn::InterleaveLower(Square(), now[i], now[i + kSide / 2]);
-        next[2 * i + 1] = hn::InterleaveUpper(Square(), now[i], now[i + kSide / 2]);
+        next[2 * i] = hn::InterleaveLower(tag, now[i], now[i + kSide / 2]);
+        next[2 * i + 1] = hn::InterleaveUpper(tag, now[i], now[i + kSide / 2]);
       }
       HWY_UNROLL(16)
       for (int i = 0; i < kSide; ++i) now[i] = next[i];
@@ -80,43 +91,49 @@ struct Copying {
     }
   }
 
-  /// Prefetches the kSide pieces of `bytes` that come kAhead later. The hardware cannot foresee
+  /// Prefetches the `count` pieces of `bytes` that come kAhead later. The hardware cannot foresee
   /// them.
   static PULLBACK_SIMD void prefetch_lines(const std::byte* piece, std::int64_t pitch,
-                                           std::int64_t bytes) {
+                                           std::int64_t count, std::int64_t bytes) {
     constexpr std::int64_t kAhead = 16;
     if (std::abs(pitch) < 2048) return;
-    for (std::int64_t i = kAhead; i < kAhead + kSide; ++i) {
+    for (std::int64_t i = kAhead; i < kAhead + count; ++i) {
       for (std::int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(piece + i * pitch + at);
     }
   }
 
-  /// The columns of `from` are contiguous, and the rows of `to`.
+  /// The columns of `from` are contiguous, and the rows of `to`. With more than two squares at a
+  /// time, lines that are a page apart would overflow their set in L1.
+  template <class D = hn::CappedTag<Bits, 2 * kSide>>
   static void transpose(const MatrixView from, std::int64_t rows, std::int64_t columns,
                         const MatrixView to) {
+    constexpr std::int64_t kWidth = hn::MaxLanes(D());
     const std::int64_t whole_rows = rows & -kSide;
-    const std::int64_t whole_columns = columns & -kSide;
-    const auto square_at = [&](std::int64_t row, std::int64_t column) PULLBACK_SIMD {
-      transpose_square(from.data + row * kSize + column * from.column_stride, from.column_stride,
-                       to.data + row * to.row_stride + column * kSize, to.row_stride);
+    const std::int64_t whole_columns = columns & -kWidth;
+    const auto squares_at = [&](std::int64_t row, std::int64_t column) PULLBACK_SIMD {
+      transpose_squares(D(), from.data + row * kSize + column * from.column_stride,
+                        from.column_stride, to.data + row * to.row_stride + column * kSize,
+                        to.row_stride);
     };
     // The side whose lines lie far apart is walked a few lines at a time, and prefetched.
     if (std::abs(from.column_stride) >= std::abs(to.row_stride)) {
-      for (std::int64_t column = 0; column < whole_columns; column += kSide) {
-        prefetch_lines(from.from(0, column).data, from.column_stride, rows * kSize);
-        for (std::int64_t row = 0; row < whole_rows; row += kSide) square_at(row, column);
+      for (std::int64_t column = 0; column < whole_columns; column += kWidth) {
+        prefetch_lines(from.from(0, column).data, from.column_stride, kWidth, rows * kSize);
+        for (std::int64_t row = 0; row < whole_rows; row += kSide) squares_at(row, column);
       }
     } else {
       for (std::int64_t row = 0; row < whole_rows; row += kSide) {
-        prefetch_lines(to.from(row, 0).data, to.row_stride, columns * kSize);
-        for (std::int64_t column = 0; column < whole_columns; column += kSide) {
-          square_at(row, column);
+        prefetch_lines(to.from(row, 0).data, to.row_stride, kSide, columns * kSize);
+        for (std::int64_t column = 0; column < whole_columns; column += kWidth) {
+          squares_at(row, column);
         }
       }
     }
     if (whole_columns < columns) {
-      by_elements(from.from(0, whole_columns), whole_rows, columns - whole_columns,
-                  to.from(0, whole_columns));
+      const MatrixView rest = from.from(0, whole_columns);
+      const MatrixView place = to.from(0, whole_columns);
+      kWidth > kSide ? transpose<Square>(rest, whole_rows, columns - whole_columns, place)
+                     : by_elements(rest, whole_rows, columns - whole_columns, place);
     }
     if (whole_rows < rows) {
       by_elements(from.from(whole_rows, 0), rows - whole_rows, columns, to.from(whole_rows, 0));
