@@ -91,7 +91,9 @@ foreach(target IN LISTS PULLBACK_TARGETS)
   target_compile_options(pullback_${target} PRIVATE
     "$<$<CXX_COMPILER_ID:Clang>:-Wno-undefined-var-template;-Wno-pragma-clang-attribute>")
   # GCC would make constants from integers inside the loops, where a load takes no vector pipe.
-  if(target MATCHES "avx" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # clang-tidy refuses the flag.
+  if(target MATCHES "avx" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU"
+      AND NOT CMAKE_EXPORT_COMPILE_COMMANDS)
     target_compile_options(pullback_${target} PRIVATE -mtune-ctrl=^inter_unit_moves_to_vec)
   endif()
   # Only old processors run these loops, so they go without passes that cost much and give little.

@@ -119,7 +119,7 @@ class ShortPath {
   }
 
   nb::object run(const nb::tuple& inputs, nb::dict attributes, bool is_wide) const {
-    if (is_wide || requests_.size() > 0) {
+    if (is_wide || !requests_.empty()) {
       attributes = nb::steal<nb::dict>(
           PyNumber_Or(attributes.ptr(), (is_wide ? in_float32_ : requests_).ptr()));
       if (!attributes.is_valid()) throw nb::python_error();

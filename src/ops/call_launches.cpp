@@ -86,7 +86,7 @@ void Call::sweep(const Work& work, Tensors inputs, Tensors outputs) {
     std::swap(alone.at(first), last.at(first));
     add_sweep(work, inputs, alone, first);
   }
-  add_sweep(work, inputs, last, reduced.size() == 0 ? -1 : static_cast<int>(reduced[0]));
+  add_sweep(work, inputs, last, reduced.empty() ? -1 : static_cast<int>(reduced[0]));
 }
 
 bool Call::sweep_if_it_reduces_both(const Work& work, Tensors inputs,

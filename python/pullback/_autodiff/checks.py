@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pullback._autodiff.op import Op
@@ -23,6 +24,15 @@ def needs_composed_form(kind: type[Op], dtype: DType) -> bool:
     return str(dtype).rpartition(".")[2] not in _DTYPES
 
 
+def _concrete(value: Any, hint: Callable[[Any], Any], unknown: list[Any]) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_concrete(item, hint, unknown) for item in value)
+    if value is None or (known := hint(value)) is not None:
+        return value if value is None else known
+    unknown.append(value)
+    return 2
+
+
 def check(
     kind: type[Op],
     op: Op,
@@ -31,16 +41,8 @@ def check(
     hint: Callable[[Any], Any],
 ) -> None:
     """Raises what the kernel would. `hint` gives a symbol's value, or None if it is not known."""
-    unknown = []
-
-    def concrete(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(concrete, value))
-        if value is None or (known := hint(value)) is not None:
-            return value if value is None else known
-        unknown.append(value)
-        return 2
-
+    unknown: list[Any] = []
+    concrete = partial(_concrete, hint=hint, unknown=unknown)
     attributes = {name: concrete(value) for name, value in vars(op).items()}
     inputs = tuple(
         None

@@ -1,5 +1,6 @@
 """What pullback.torch makes of attributes, numbers, devices and other kinds of tensor."""
 
+import gc
 import itertools
 
 import numpy as np
@@ -65,6 +66,15 @@ def test_a_list_is_read_again_by_each_call(path):
         ours = path(lambda x: pt.p_norm(x, 2, axis))(x).sum()
         theirs = torch.linalg.vector_norm(x, 2, axis).sum()
         assert_close(torch.autograd.grad(ours, x), torch.autograd.grad(theirs, x))
+
+
+@pytest.mark.parametrize("y", [0.1, torch.ones(3), torch.ones(3).double()], ids=repr)
+def test_a_call_leaves_no_reference_cycle(y, path):
+    x, call = torch.zeros(3, requires_grad=True), path(pt.dist)
+    call(x, y).backward()
+    gc.collect()
+    call(x, y).backward()
+    assert gc.collect() == 0
 
 
 def test_an_attribute_with_a_tangent_is_refused():

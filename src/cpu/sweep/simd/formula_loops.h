@@ -78,7 +78,7 @@ struct Loop<F, T, std::index_sequence<kIn...>, std::index_sequence<kOut...>> {
       at += V::kLanes;
       (inputs.advance(), ...);
     };
-    while (at < count) {
+    while (at < count) {  // NOLINT(bugprone-infinite-loop): `put` moves on.
       if constexpr (kFourTiles) {
         const auto of_tile = [&](int tile) PULLBACK_SIMD {
           if (prefetches) (inputs.prefetch(tile * gaps[kIn]), ...);

@@ -94,22 +94,22 @@ struct Reducing {
         vectors[i] = or_identity(in_head, V::load(row_at(i)));
 
       std::int64_t at = head;
-      const auto take = [&](std::int64_t count, const auto& part_at) PULLBACK_SIMD {
+      const auto take = [&](const auto& part_at) PULLBACK_SIMD {
         HWY_UNROLL(16)
         for (std::int64_t i = 0; i < kLanes; ++i) {
           vectors[i] = ReduceOp::combine(vectors[i], part_at(row_at(i) + at));
         }
-        at += count;
       };
-      while ((length - at) % B::kLanes != 0) {
-        take(kLanes, [](const W* part) PULLBACK_SIMD { return V::load(part); });
+      for (; (length - at) % B::kLanes != 0; at += kLanes) {
+        take([](const W* part) PULLBACK_SIMD { return V::load(part); });
       }
       if ((length - at) % (2 * B::kLanes) != 0) {
-        take(B::kLanes, [](const W* part)
-                            PULLBACK_SIMD { return reduce_horizontally<ReduceOp>(B::load(part)); });
+        take([](const W* part)
+                 PULLBACK_SIMD { return reduce_horizontally<ReduceOp>(B::load(part)); });
+        at += B::kLanes;
       }
-      while (at < length) {
-        take(2 * B::kLanes, [](const W* part) PULLBACK_SIMD {
+      for (; at < length; at += 2 * B::kLanes) {
+        take([](const W* part) PULLBACK_SIMD {
           return reduce_horizontally<ReduceOp>(
               ReduceOp::combine(B::load(part), B::load(part + B::kLanes)));
         });
