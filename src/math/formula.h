@@ -59,7 +59,6 @@ struct Formula {
   static constexpr bool kMayReduce = false;
   /// It reduces one output, faster than memory can feed it.
   static constexpr bool kLightReduction = false;
-  static constexpr bool kIsIdentity = false;
   using ReduceOp = Sum;
 
   /// What is common enough for a GPU kernel of its own. The first two are about the last output.

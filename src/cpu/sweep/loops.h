@@ -52,14 +52,11 @@ struct LoopArgs {
 
 /// For one reduce op in one wide type. All pointers are into Buffers.
 struct ReduceLoops {
-  /// Reduces each row of a dense matrix, which it overwrites, into an element of `sums`.
+  /// Reduces each row of a dense matrix into an element of `sums`. It overwrites rows of more than
+  /// kFewVectors. The others may lie anywhere, if they have five elements and a vector.
   void (*reduce_each_row)(std::byte* values, std::int64_t rows, std::int64_t columns,
                           std::byte* sums);
-  /// The same for rows of up to kFewVectors, which it leaves as they are. From one vector on, they
-  /// may lie anywhere.
   static constexpr std::int64_t kFewVectors = 32;
-  void (*reduce_short_rows)(const std::byte* values, std::int64_t rows, std::int64_t columns,
-                            std::byte* sums);
   /// Reduces all the rows into the first.
   void (*reduce_rows_together)(std::byte* values, std::int64_t rows, std::int64_t columns);
 
@@ -77,7 +74,6 @@ struct FormulaLoops {
   int inputs = 0;
   int wide_inputs = 0;
   bool splits_even_and_odd = false;
-  bool is_identity = false;  ///< The input is the output, in the wide type too.
   Apply apply = nullptr;
   /// If there is one, it reduces four tiles together as it reads them. One sequential read leaves a
   /// third of a core's bandwidth unused.

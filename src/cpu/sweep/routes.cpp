@@ -43,6 +43,7 @@ Routes::Routes(const Target& target, const Sweep& sweep, const FormulaLoops& loo
   };
   takes_four_tiles = loops.apply_to_four_tiles != nullptr && tiling.tiles_per_group >= 4 &&
                      std::ranges::all_of(inputs, same_in_all_or_direct);
+  copies_input = only_adds(sweep) && sweep.dtype == lanes && inputs[0].source == Source::Contiguous;
 
   if (lanes == DType::Float32) constants_ = math::constants_for<float>(sweep.parameters);
   if (lanes == DType::Float64) constants_ = math::constants_for<double>(sweep.parameters);

@@ -3,8 +3,11 @@
 #include "cpu/runtime/target.h"
 #include "cpu/sweep/loops.h"
 #include "cpu/tiles/tiling.h"
+#include "math/formulas.h"
 
 namespace pullback::cpu {
+
+inline bool only_adds(const Sweep& sweep) { return sweep.formula == math::kFormula<math::Summand>; }
 
 /// How each operand of a sweep reaches its formula's loop. It is the same for every tile.
 struct Routes {
@@ -36,6 +39,7 @@ struct Routes {
   std::int64_t block;  ///< In elements.
   bool non_temporal;
   bool takes_four_tiles;
+  bool copies_input;  ///< The loop neither computes nor widens.
   std::array<Route, kMaxInputs> inputs;
   std::array<Route, kMaxOutputs> outputs;
 

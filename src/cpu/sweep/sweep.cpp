@@ -49,9 +49,8 @@ struct TileRanges {
     // up to 256 if that leaves enough tasks.
     const std::int64_t totals = bytes / (2 * lane_bytes_of(sweep));
     const std::int64_t terms = tiling.tiles_per_group * tiling.rows * tiling.columns;
-    const bool only_adds = sweep.formula == math::kFormula<math::Summand>;
     const std::int64_t smallest =
-        std::max((only_adds ? 4 : 1) * kElementsPerThread,
+        std::max((only_adds(sweep) ? 4 : 1) * kElementsPerThread,
                  std::clamp(terms * tiling.groups / kFewestTasks, 64 * totals, 256 * totals));
     tiles = std::max(divide_up(smallest, tiling.rows * tiling.columns),
                      divide_up(tiling.tiles_per_group, divide_up(kEnoughTasks, tiling.groups)));
@@ -125,6 +124,14 @@ class ReducingSweep {
     TileReducer reducer;
   };
 
+  struct MergeBuffers {
+    explicit MergeBuffers(const Routes& routes)
+        : guard(routes), reducer(routes, routes.sweep.reduced) {}
+
+    Guard guard;
+    TileReducer reducer;
+  };
+
   /// Where a group's totals go.
   struct Place {
     MatrixView view;
@@ -175,7 +182,7 @@ class ReducingSweep {
   }
 
   void merge_partials(WorkQueue& queue, Workspace& workspace) const {
-    auto& [guard, runner, reducer] = workspace.emplace<Buffers>(routes_);
+    auto& [guard, reducer] = workspace.emplace<MergeBuffers>(routes_);
     while (const WorkQueue::Range groups = queue.claim()) {
       for (std::int64_t group = groups.begin; group < groups.end; ++group) {
         const Odometer tile(tiling_.grid, group * tiling_.tiles_per_group);

@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <cstring>
-#include <utility>
 
 #include "math/reduce_ops.h"
 #include "plan/axes.h"
@@ -27,6 +26,7 @@ TileReducer::Slot TileReducer::slot_for(std::int64_t rows, std::int64_t columns)
   const std::int64_t length = horizontal ? (columns - left_over) / 4 + left_over : columns;
 
   if (run_ == longest_run_ || (run_ > 0 && (rows != rows_ || length != length_))) flush();
+  matrix_ = values_.data();
   rows_ = rows;
   length_ = length;
   const Sink sink = horizontal ? Sink::Horizontal : run_ > 0 ? Sink::Accumulate : Sink::Wide;
@@ -34,28 +34,28 @@ TileReducer::Slot TileReducer::slot_for(std::int64_t rows, std::int64_t columns)
   return {values_.data(), length * lane_bytes_, sink};
 }
 
-bool TileReducer::can_read(std::int64_t columns) const {
+bool TileReducer::take_in_place(const std::byte* values, std::int64_t rows, std::int64_t columns) {
   const std::int64_t lanes = block_ / 4;
-  return tiling_.short_rows && tiling_.tiles_per_group == 1 && reduces_.columns && !reduces_.rows &&
-         columns >= lanes && columns <= ReduceLoops::kFewVectors * lanes && columns % block_ != 0;
-}
-
-void TileReducer::read(const std::byte* values, std::int64_t rows, std::int64_t columns) {
-  loops_.reduce_short_rows(values, rows, columns, row_sums_.data());
-  is_collapsed_ = true;
+  const bool is_short =
+      columns > std::max<std::int64_t>(lanes - 1, 4) && columns <= ReduceLoops::kFewVectors * lanes;
+  if (!is_short || !reduces_.columns || reduces_.rows || tiling_.tiles_per_group > 1) return false;
+  matrix_ = const_cast<std::byte*>(values);
+  rows_ = rows;
+  length_ = columns;
+  return true;
 }
 
 std::byte* TileReducer::collapse() {
   run_ = 0;
   if (reduces_.columns) {
     count_ = reduces_.rows ? 1 : rows_;
-    loops_.reduce_each_row(values_.data(), count_, reduces_.rows ? rows_ * length_ : length_,
+    loops_.reduce_each_row(matrix_, count_, reduces_.rows ? rows_ * length_ : length_,
                            row_sums_.data());
     return row_sums_.data();
   }
-  if (reduces_.rows) loops_.reduce_rows_together(values_.data(), rows_, length_);
+  if (reduces_.rows) loops_.reduce_rows_together(matrix_, rows_, length_);
   count_ = reduces_.rows ? length_ : rows_ * length_;
-  return values_.data();
+  return matrix_;
 }
 
 void TileReducer::flush() {
@@ -65,7 +65,6 @@ void TileReducer::flush() {
 }
 
 std::byte* TileReducer::take_totals() {
-  if (std::exchange(is_collapsed_, false)) return row_sums_.data();
   if (!has_totals_) return collapse();
   if (run_ > 0) flush();
   loops_.round_totals(highs_.data(), lows_.data(), count_);

@@ -22,9 +22,8 @@ class TileReducer {
   };
   Slot slot_for(std::int64_t rows, std::int64_t columns);
 
-  /// In place of a slot, for a whole group that is a dense matrix of short rows in the wide type.
-  bool can_read(std::int64_t columns) const;
-  void read(const std::byte* values, std::int64_t rows, std::int64_t columns);
+  /// In place of a slot, for a dense tile in the wide type. False if it cannot be read there.
+  bool take_in_place(const std::byte* values, std::int64_t rows, std::int64_t columns);
 
   /// The group's totals, a dense matrix in a Buffer. The next tile starts another group.
   std::byte* take_totals();
@@ -47,14 +46,14 @@ class TileReducer {
   std::int64_t block_;
   int longest_run_;
 
-  // What values_ holds: `run_` tiles, combined.
+  // The matrix that is yet to be collapsed: `run_` tiles, combined.
+  std::byte* matrix_ = nullptr;
   int run_ = 0;
   std::int64_t rows_ = 0;
   std::int64_t length_ = 0;
 
   std::int64_t count_ = 0;  ///< Of totals.
   bool has_totals_ = false;
-  bool is_collapsed_ = false;  ///< `read` has left the totals in row_sums_.
 
   TileBuffer values_;
   TileBuffer row_sums_;

@@ -8,7 +8,9 @@ TileRunner::TileRunner(const Routes& routes)
     : routes_(routes),
       constants_(routes.constants()),
       spread_(routes.lane_bytes, routes.block / 4, routes.loops.splits_even_and_odd) {
-  args_.prefetches = routes.non_temporal;
+  // Four streams that are only added up are read faster with the hardware's prefetcher alone.
+  const bool only_reads = routes.takes_four_tiles && routes.copies_input;
+  args_.prefetches = routes.non_temporal && !only_reads;
   for (int i = 0; i < kMaxOutputs; ++i) {
     const Routes::Route& output = routes.outputs[i];
     if (output.size == 0) continue;
@@ -23,9 +25,9 @@ void TileRunner::run(const Odometer& tile, TileReducer* reducer, std::int64_t ga
   columns_ = tiling.columns_at(tile);
   apply_ = gap != 0 ? routes_.loops.apply_to_four_tiles : routes_.loops.apply;
   place_inputs(tile, gap);
-  if (routes_.loops.is_identity && args_.inputs[0].source == Source::Contiguous &&
-      reducer != nullptr && reducer->can_read(columns_)) {
-    return reducer->read(args_.inputs[0].data, rows_, columns_);
+  if (routes_.copies_input && tiling.short_rows && reducer != nullptr &&
+      reducer->take_in_place(args_.inputs[0].data, rows_, columns_)) {
+    return;
   }
   place_outputs(tile, reducer);
 
@@ -36,7 +38,7 @@ void TileRunner::run(const Odometer& tile, TileReducer* reducer, std::int64_t ga
       for (int i = 0; i < kMaxInputs; ++i) args_.inputs[i].data += input_pitches_[i];
       for (int i = 0; i < kMaxOutputs; ++i) args_.outputs[i].data += output_pitches_[i];
     }
-    routes_.non_temporal ? run_non_temporal(args_, count) : run_loop(args_, count);
+    routes_.non_temporal ? run_non_temporal(count) : run_loop(args_, count);
   }
   deliver_outputs(tile);
 }
@@ -139,13 +141,15 @@ void TileRunner::deliver_outputs(const Odometer& tile) {
   }
 }
 
-void TileRunner::run_non_temporal(LoopArgs args, std::int64_t count) {
+/// It changes `args_` and puts them back. A copy would load fields that were just stored, and so
+/// wait for the last run's stores to drain.
+void TileRunner::run_non_temporal(std::int64_t count) {
   PageOffsets offsets;
-  for (const LoopInput& input : args.inputs) {
+  for (const LoopInput& input : args_.inputs) {
     if (input.source == Source::Contiguous) offsets.add_input(input.data);
   }
   for (int i = 0; i < kMaxOutputs; ++i) {
-    LoopOutput& output = args.outputs[i];
+    LoopOutput& output = args_.outputs[i];
     if (output.sink != Sink::Stored || routes_.outputs[i].staged) continue;
     if (!suits_non_temporal(output.data, count * routes_.outputs[i].size)) continue;
     if (offsets.add_if_direct(output.data)) {
@@ -156,10 +160,11 @@ void TileRunner::run_non_temporal(LoopArgs args, std::int64_t count) {
     output.data = output.bypass.buffer;
   }
 
-  run_loop(args, count);
+  run_loop(args_, count);
 
   for (int i = 0; i < kMaxOutputs; ++i) {
-    const NonTemporalStore& bypass = args.outputs[i].bypass;
+    auto& [data, sink, bypass] = args_.outputs[i];
+    if (sink == Sink::Streamed) sink = Sink::Stored;
     if (bypass.output == nullptr) continue;
     const auto copy_out = [&](std::int64_t begin, std::int64_t end) {
       routes_.target.copy_row_non_temporal(bypass.buffer + begin, bypass.output + begin,
@@ -169,6 +174,8 @@ void TileRunner::run_non_temporal(LoopArgs args, std::int64_t count) {
     const std::int64_t copied = (count & -routes_.block) * size - bypass.lag;
     if (copied > 0 && bypass.head > 0) copy_out(0, bypass.head);
     copy_out(copied > 0 ? bypass.head + copied : 0, count * size);
+    data = bypass.output;
+    bypass = {};
   }
 }
 

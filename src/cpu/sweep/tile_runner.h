@@ -35,7 +35,7 @@ class TileRunner {
   void place_outputs(const Odometer& tile, TileReducer* reducer);
   void deliver_outputs(const Odometer& tile);
 
-  void run_non_temporal(LoopArgs args, std::int64_t count);
+  void run_non_temporal(std::int64_t count);
   void run_loop(const LoopArgs& args, std::int64_t count);
   void run_partial_block(const LoopArgs& args, std::int64_t done, std::int64_t count);
 

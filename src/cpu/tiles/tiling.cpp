@@ -35,19 +35,14 @@ int natural_row_axis(const Shape& extents) {
 }
 
 /// A run of the loop has a fixed cost, so several rows make one run if staging them costs less.
+/// A row that repeats is staged only once, and one value for each row is quickly spread.
 std::int64_t shortest_long_row(const Shape& extents, std::span<const Operand* const> operands,
                                int row_axis) {
-  if (row_axis < 0) return kLongRow;
-  std::int64_t shortest = 8 * kLongRow;  // A row that repeats is staged only once.
-  for (const Operand* operand : operands) {
-    if (!*operand || operand->strides[row_axis] == 0) continue;
-    if (operand->strides.back() == 0) {
-      shortest = 2 * kLongRow;  // One value for each row is quickly spread.
-    } else if (operand->strides.back() != 1 || operand->strides[row_axis] != extents.back()) {
-      return kLongRow;
-    }
-  }
-  return shortest;
+  const auto is_cheap_to_join = [&](const Operand* operand) {
+    return !*operand || operand->strides[row_axis] == 0 || operand->strides.back() == 0 ||
+           (operand->strides.back() == 1 && operand->strides[row_axis] == extents.back());
+  };
+  return row_axis >= 0 && std::ranges::all_of(operands, is_cheap_to_join) ? 8 * kLongRow : kLongRow;
 }
 
 }  // namespace

@@ -6,7 +6,6 @@ namespace pullback::math {
 
 struct Summand : Backward<1, 1> {
   static constexpr bool kLightReduction = true;
-  static constexpr bool kIsIdentity = true;
   static constexpr Domain kDomain = Domain::Numbers;
 
   template <class V>

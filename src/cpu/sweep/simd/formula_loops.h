@@ -189,8 +189,7 @@ bool fold(const void* constants, const std::byte* first, const std::byte* second
 
 template <class F, class T>
 constexpr FormulaLoops loops_of() {
-  FormulaLoops loops{F::kInputs, F::kWideInputs, kSplitsEvenAndOdd<T>,
-                     F::kIsIdentity && sizeof(T) >= 4};
+  FormulaLoops loops{F::kInputs, F::kWideInputs, kSplitsEvenAndOdd<T>};
   if constexpr (math::kTakes<F, WideOf<T>, sizeof(T)>) {
     if constexpr (std::is_void_v<typename F::Folded>) {
       loops.apply = Loop<F, T>::template apply<false>;

@@ -45,20 +45,36 @@ struct Reducing {
                           ReduceOp::combine(in_row(2 * B::kLanes), in_row(3 * B::kLanes))));
   }
 
-  /// Lane i of the result is the reduction of vector i. Each level halves the vectors by adjacent
-  /// pairs, which costs a row about one step instead of one for each level.
-  static PULLBACK_SIMD V reduce_each(V* vectors) {
-    HWY_UNROLL(4)
-    for (std::int64_t count = kLanes / 2; count > 0; count /= 2) {
-      HWY_UNROLL(8)
-      for (std::int64_t i = 0; i < count; ++i) {
-        const auto low = vectors[2 * i].v[0];
-        const auto high = vectors[2 * i + 1].v[0];
-        vectors[i] = ReduceOp::combine(V(hn::ConcatEven(V::kTag, high, low)),
-                                       V(hn::ConcatOdd(V::kTag, high, low)));
-      }
+  /// Of up to kFewVectors, with no more than 7 additions to a term, since the smallest parts come
+  /// first. `head` is the part of the first vector that makes the rest whole ones.
+  static PULLBACK_SIMD V short_row_to_vector(const W* row, std::int64_t head, std::int64_t rest) {
+    V total = load_first(row, head);
+    for (row += head; rest % 4 != 0; --rest, row += kLanes) {
+      total = ReduceOp::combine(total, V::load(row));
     }
-    return vectors[0];
+    if (rest % 8 != 0) {
+      total = ReduceOp::combine(total, reduce_horizontally<ReduceOp>(B::load(row)));
+      rest -= 4, row += B::kLanes;
+    }
+    for (; rest > 0; rest -= 8, row += 2 * B::kLanes) {
+      const B both = ReduceOp::combine(B::load(row), B::load(row + B::kLanes));
+      total = ReduceOp::combine(total, reduce_horizontally<ReduceOp>(both));
+    }
+    return total;
+  }
+
+  /// Of kLanes vectors from `next`, lane i is the reduction of vector i. Each level halves two
+  /// vectors by adjacent pairs, which costs a row about one step instead of one for each level.
+  template <int kCount = kLanes>
+  static PULLBACK_SIMD V reduce_each(const auto& next) {
+    if constexpr (kCount == 1) {
+      return next();
+    } else {
+      const auto low = reduce_each<kCount / 2>(next).v[0];
+      const auto high = reduce_each<kCount / 2>(next).v[0];
+      return ReduceOp::combine(V(hn::ConcatEven(V::kTag, high, low)),
+                               V(hn::ConcatOdd(V::kTag, high, low)));
+    }
   }
 
   template <int kLength>
@@ -79,69 +95,43 @@ struct Reducing {
     }
   }
 
-  /// A vector of rows at a time. Rows past the last repeat it. A term meets up to 7 additions
-  /// before those across lanes, since the smallest parts of a row come first.
-  static void reduce_short_rows(const std::byte* values, std::int64_t rows, std::int64_t length,
-                                std::byte* totals) {
-    const W* first = reinterpret_cast<const W*>(values);
-    W* sums = reinterpret_cast<W*>(totals);
-    const std::int64_t head = (length - 1) % kLanes + 1;
-    const auto in_head = V::first(head);
-    const auto reduce_some = [&](const auto& row_at) PULLBACK_SIMD {
-      V vectors[kLanes];
-      HWY_UNROLL(16)
-      for (std::int64_t i = 0; i < kLanes; ++i)
-        vectors[i] = or_identity(in_head, V::load(row_at(i)));
-
-      std::int64_t at = head;
-      const auto take = [&](const auto& part_at) PULLBACK_SIMD {
-        HWY_UNROLL(16)
-        for (std::int64_t i = 0; i < kLanes; ++i) {
-          vectors[i] = ReduceOp::combine(vectors[i], part_at(row_at(i) + at));
-        }
-      };
-      for (; (length - at) % B::kLanes != 0; at += kLanes) {
-        take([](const W* part) PULLBACK_SIMD { return V::load(part); });
-      }
-      if ((length - at) % (2 * B::kLanes) != 0) {
-        take([](const W* part)
-                 PULLBACK_SIMD { return reduce_horizontally<ReduceOp>(B::load(part)); });
-        at += B::kLanes;
-      }
-      for (; at < length; at += 2 * B::kLanes) {
-        take([](const W* part) PULLBACK_SIMD {
-          return reduce_horizontally<ReduceOp>(
-              ReduceOp::combine(B::load(part), B::load(part + B::kLanes)));
-        });
-      }
-      reduce_each(vectors).store(sums);
-    };
-    for (; rows >= kLanes; rows -= kLanes, first += kLanes * length, sums += kLanes) {
-      // Rows that are read side by side mislead the hardware's prefetcher.
-      for (std::int64_t at = 0; at < kLanes * length; at += B::kLanes) {
-        prefetch_ahead<B::kLanes>(first + at, kLanes * length * sizeof(W) + kPrefetchDistance);
-      }
-      reduce_some([&](std::int64_t i) { return first + i * length; });
+  /// Rows of a head and kRest vectors never leave the registers. Those past the last repeat it.
+  template <int kRest>
+  static void reduce_few_vectors(const W* row, std::int64_t rows, std::int64_t length, W* sums) {
+    const W* const last = row + (rows - 1) * length;
+    for (std::int64_t first = 0; first < rows; first += kLanes) {
+      reduce_each([&]() PULLBACK_SIMD {
+        prefetch_ahead<(kRest + 1) * kLanes>(row);
+        const V total = short_row_to_vector(row, length - kRest * kLanes, kRest);
+        row = std::min(row + length, last);
+        return total;
+      }).store(sums + first);
     }
-    if (rows > 0)
-      reduce_some([&](std::int64_t i) { return first + std::min(i, rows - 1) * length; });
   }
 
   static void reduce_each_row(std::byte* values, std::int64_t rows, std::int64_t length,
-                              std::byte* sums) {
+                              std::byte* totals) {
     W* row = reinterpret_cast<W*>(values);
-    W* out = reinterpret_cast<W*>(sums);
-    if (length == 2) return reduce_tuples<2>(row, rows, out);
-    if (length == 3) return reduce_tuples<3>(row, rows, out);
-    if (length == 4) return reduce_tuples<4>(row, rows, out);
-    if (length <= ReduceLoops::kFewVectors * kLanes)
-      return reduce_short_rows(values, rows, length, sums);
+    W* sums = reinterpret_cast<W*>(totals);
+    if (length == 2) return reduce_tuples<2>(row, rows, sums);
+    if (length == 3) return reduce_tuples<3>(row, rows, sums);
+    if (length == 4) return reduce_tuples<4>(row, rows, sums);
+    const std::int64_t rest = (length - 1) / kLanes;
+    if (rest == 0) return reduce_few_vectors<0>(row, rows, length, sums);
+    if (rest == 1) return reduce_few_vectors<1>(row, rows, length, sums);
+    if (rest == 2) return reduce_few_vectors<2>(row, rows, length, sums);
+    if (rest == 3) return reduce_few_vectors<3>(row, rows, length, sums);
+
     for (std::int64_t first = 0; first < rows; first += kLanes) {
       V vectors[kLanes];
       for (std::int64_t i = 0; i < kLanes; ++i, row += length) {
-        vectors[i] = first + i < rows ? row_to_vector(row, length) : V(0);
+        vectors[i] = first + i >= rows ? V(0)
+                     : rest < ReduceLoops::kFewVectors
+                         ? short_row_to_vector(row, length - rest * kLanes, rest)
+                         : row_to_vector(row, length);
       }
-      reduce_each(vectors).store(out + first);
+      const V* next = vectors;
+      reduce_each([&]() PULLBACK_SIMD { return *next++; }).store(sums + first);
     }
   }
 
@@ -181,9 +171,8 @@ struct Reducing {
 
 template <class ReduceOp, class W>
 const ReduceLoops ReduceLoopsOf<ReduceOp, W>::kLoops{
-    Reducing<ReduceOp, W>::reduce_each_row, Reducing<ReduceOp, W>::reduce_short_rows,
-    Reducing<ReduceOp, W>::reduce_rows_together, Reducing<ReduceOp, W>::add_to_totals,
-    Reducing<ReduceOp, W>::round_totals};
+    Reducing<ReduceOp, W>::reduce_each_row, Reducing<ReduceOp, W>::reduce_rows_together,
+    Reducing<ReduceOp, W>::add_to_totals, Reducing<ReduceOp, W>::round_totals};
 
 template struct ReduceLoopsOf<math::Sum, float>;
 template struct ReduceLoopsOf<math::Sum, double>;
