@@ -2,6 +2,14 @@ include(CMakePackageConfigHelpers)
 
 set(config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/pullback)
 install(TARGETS pullback EXPORT pullbackTargets)
+if(PULLBACK_C_API)
+  install(TARGETS pullback_c EXPORT pullbackTargets)
+  # Relative paths hold under any prefix that is chosen later.
+  cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_INCLUDEDIR
+    BASE_DIRECTORY ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig OUTPUT_VARIABLE include_from_pkgconfig)
+  configure_file(cmake/pullback.pc.in pullback.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/pullback.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endif()
 install(DIRECTORY include/pullback TYPE INCLUDE)
 install(EXPORT pullbackTargets NAMESPACE pullback:: DESTINATION ${config_dir})
 

@@ -1,6 +1,6 @@
 option(PULLBACK_JAX "Build the XLA handlers that pullback.jax needs" ON)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 
 # Finds a package without importing it.
 function(pullback_python_package_dir package variable)
@@ -23,7 +23,8 @@ set(nanobind_DIR "${nanobind_package}/cmake")
 find_package(nanobind CONFIG REQUIRED)
 
 # With -Os, which is nanobind's default, each copy of a Tensor would be a slow string instruction.
-nanobind_add_module(pullback_python NB_SUPPRESS_WARNINGS NOMINSIZE
+# nanobind takes the stable ABI only if the wheel's tag asked for its component above.
+nanobind_add_module(pullback_python NB_SUPPRESS_WARNINGS NOMINSIZE STABLE_ABI
   src/argument.cpp
   src/dlpack.cpp
   src/interpreter.cpp
@@ -46,7 +47,7 @@ include("${PROJECT_SOURCE_DIR}/cmake/SmallCalls.cmake")
 pullback_cheapen_small_calls(pullback_python)
 target_link_libraries(pullback_python PRIVATE pullback::pullback ${CMAKE_DL_LIBS})
 target_compile_definitions(pullback_python PRIVATE
-  PULLBACK_PYTHON_ROCM=$<BOOL:${PULLBACK_HIP}> PULLBACK_PYTHON_XLA=$<BOOL:${PULLBACK_JAX}>)
+  PULLBACK_ROCM=$<BOOL:${PULLBACK_HIP}> PULLBACK_PYTHON_XLA=$<BOOL:${PULLBACK_JAX}>)
 # The frameworks bring their own CUDA runtimes, which must not be mixed with ours.
 target_link_options(pullback_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
 

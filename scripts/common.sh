@@ -1,4 +1,5 @@
 # Shared by the scripts behind ./run. Source it.
+# shellcheck shell=bash
 
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -44,7 +45,7 @@ need_python() {
 
 # The compiler, CMake and Highway. With ccache, the builds of several commands share their objects.
 need_toolchain() {
-  need_packages g++ cmake ninja-build ccache libhwy-dev
+  need_packages g++ cmake ninja-build ccache libhwy-dev libdlpack-dev
   if command -v ccache >/dev/null; then
     export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache
     export CCACHE_BASEDIR=$root
@@ -59,6 +60,19 @@ need_pullback() {
   say "Building pullback and installing it into .venv (the first build takes a few minutes)"
   "$python" -m pip install --quiet --disable-pip-version-check --no-build-isolation --no-deps . \
     -Cbuild-dir=build/wheel -Ccmake.define.PULLBACK_CUDA=OFF
+}
+
+# Installs the library for the CPU into build/installed, where pkg-config and the loader then look.
+need_c_library() {
+  need_toolchain
+  need_packages pkg-config
+  say "Building pullback and installing it into build/installed"
+  cmake -S . -B build/c -G Ninja -DBUILD_TESTING=OFF -DPULLBACK_CUDA=OFF -DPULLBACK_C_API=ON \
+    -DCMAKE_INSTALL_LIBDIR=lib >/dev/null
+  cmake --build build/c
+  cmake --install build/c --prefix build/installed >/dev/null
+  export PKG_CONFIG_PATH=$root/build/installed/lib/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}
+  export LD_LIBRARY_PATH=$root/build/installed/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 }
 
 # What the C++ tests and benchmarks need.
@@ -79,4 +93,22 @@ test_preset() {
   say "C++ tests in build/$1${PULLBACK_TEST_GUARD_PAGES:+, with inputs that end at an unmapped page}"
   ctest --test-dir "build/$1" --tests-regex '^cpu' --no-tests=error --output-on-failure \
     --parallel "$CMAKE_BUILD_PARALLEL_LEVEL"
+}
+
+# Builds these programs of the C example into build/language-model, beside a text to train on.
+need_language_model() {
+  need_c_library
+  need_packages libopenblas-openmp-dev python3
+  local source name flags
+  read -ra flags < <(pkg-config --cflags --libs pullback openblas)
+  mkdir -p build/language-model
+  for source; do
+    name=${source##*/}
+    "${CC:-cc}" -std=c99 -O2 -fopenmp -fno-math-errno -Wall -Wextra ${PULLBACK_WERROR:+-Werror} \
+      "$source" "${flags[@]}" -lm -o "build/language-model/${name%.c}"
+  done
+  # Debian 12's OpenBLAS takes processors that are newer than itself for a Haswell.
+  if grep -qs avx512_bf16 /proc/cpuinfo; then export OPENBLAS_CORETYPE=${OPENBLAS_CORETYPE:-SkylakeX}; fi
+  python3 -c 'from pydoc_data.topics import topics; print(*topics.values())' \
+    >build/language-model/python-reference.txt
 }

@@ -1,4 +1,5 @@
 # Runs commands side by side, each under a time limit, and goes on when one fails. Source it.
+# shellcheck shell=bash
 
 patience=${PULLBACK_PATIENCE:-1}
 

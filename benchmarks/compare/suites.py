@@ -279,7 +279,7 @@ def _pairwise_cases() -> list[Case]:
         return Case(name, size, "float32", op, (shape, shape), attrs)
 
     return [
-        *(case(f"cdist, p = {p}", "cdist", (1024, 128), p=p) for p in (1, math.inf, 3, 2)),
+        *(case(f"cdist, p = {p}", "cdist", (1024, 128), p=p) for p in (1, math.inf)),
         case("Chamfer loss", "chamfer", (8, 2048, 3)),
     ]
 

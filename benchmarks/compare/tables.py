@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 from .clouds import PADDINGS
-from .results import Results, Row, best_peer, copy_share, gain, geometric_mean
+from .results import Results, Row, copy_share, gain, geometric_mean
 from .workers import COPY, OURS, PEERS
 
 Suites = Mapping[str, Results]
@@ -67,18 +67,15 @@ def setup(suites: Suites) -> str:
 
 def headline(suites: Suites) -> str:
     main, default, other = suites["workloads"], suites["default-heap"], suites["other-shapes"]
-    gains = _by_gain(main)
+    ranked = _by_gain(main)
     return textwrap.fill(
-        f"Beside the fastest of PyTorch, torch.compile, JAX and Paddle in each of {len(gains)} "
+        f"Beside the fastest of PyTorch, torch.compile, JAX and Paddle in each of {len(ranked)} "
         f"timings, pullback is **{_mean_gain(main):.1f} times as fast** in geometric mean, and "
-        f"from {gains[0][0]:.2f} to {gains[-1][0]:.1f} times. It loses {_losses(main) or 'none'} "
+        f"from {ranked[0][0]:.2f} to {ranked[-1][0]:.1f} times. It loses {_losses(main) or 'none'} "
         f"of them. That is with a heap that spares everyone page faults; with glibc's default "
         f"heap the mean is {_mean_gain(default):.1f}. Over {len(_by_gain(other))} timings of "
         f"awkward shapes the mean is {_mean_gain(other):.1f}, and it loses "
-        f"{_losses(other) or 'none'}. "
-        f"A training step's norms, gates, rope and cross-entropy are "
-        f"**{_mean_gain(suites['training']):.1f} times as fast** as the faster of PyTorch and "
-        f"torch.compile.",
+        f"{_losses(other) or 'none'}.",
         width=100,
     )
 
@@ -98,15 +95,16 @@ def means(suites: Suites) -> str:
     return _table(header, map(cells, RACES))
 
 
-def least_gain(suites: Suites) -> str:
-    def cells(suite: str, name: str) -> list[str]:
-        row = suites[suite].rows[name]
-        peer = best_peer(row) or ""
-        return [_label(name), _cell(row, OURS), peer, _cell(row, peer), *_ratios(row)]
+def losses(suites: Suites) -> str:
+    def line(suite: str) -> str:
+        lost = [_label(name) for times, name in _by_gain(suites[suite]) if times < 1]
+        return textwrap.fill(
+            f"- {RACES[suite].capitalize()}: {'; '.join(lost) or 'none'}.",
+            100,
+            subsequent_indent="  ",
+        )
 
-    header = ["timing", "pullback, ms", "fastest peer", "its ms", "times as fast", "share of copy"]
-    lists = ("workloads", "other-shapes", "training")
-    return _table(header, [cells(s, name) for s in lists for _, name in _by_gain(suites[s])[:5]])
+    return "\n".join(map(line, RACES))
 
 
 def _ratios(row: Row) -> list[str]:
@@ -198,19 +196,6 @@ def _workload(name: str) -> str:
     return _label(name.split("/")[0])
 
 
-def training(suites: Suites) -> str:
-    """A line for each workload, of its gains and its shares of the copy."""
-    groups = [(size, dtype) for size in ("small", "large") for dtype in ("float32", "bfloat16")]
-    rows = suites["training"].rows
-
-    def cells(workload: str) -> list[str]:
-        found = (rows.get("/".join((workload, *group))) for group in groups)
-        return [workload, *(" / ".join(_ratios(row)) if row else "" for row in found)]
-
-    workloads = dict.fromkeys(name.split("/")[0] for name in rows)
-    return _table(["workload", *map(" ".join, groups)], map(cells, workloads))
-
-
 def head(suites: Suites) -> str:
     def cells(name: str, row: Row, rival: str) -> list[str]:
         cell, plain = row[rival], row["plain form"]
@@ -246,17 +231,20 @@ def step(suites: Suites) -> str:
     return _table(header, (cells(*item) for item in suites["step"].rows.items()))
 
 
-def step_headline(suites: Suites) -> str:
+def main_gains(suites: Suites) -> str:
     rows = suites["step"].rows
     long, short = (
         f"from {rows[name]['plain']['MiB']:.0f} to **{rows[name]['fused']['MiB']:.0f} MiB**"
         for name in ("LoRA, checkpointed/2048 tokens/float32", "LoRA/512 tokens/float32")
     )
-    return textwrap.fill(
-        f"A LoRA step of SmolLM2-135M goes {long} above the weights at 2048 tokens with "
-        f"checkpointing, and {short} at 512 tokens without.",
-        width=100,
+    points = (
+        f"**Less memory.** A LoRA step of SmolLM2-135M goes {long} above the weights at 2048 "
+        f"tokens with checkpointing, and {short} at 512 tokens without.",
+        f"**More speed.** On a CPU, a training step's norms, gates, rope and cross-entropy are "
+        f"**{_mean_gain(suites['training']):.1f} times as fast** as the faster of PyTorch and "
+        f"torch.compile, in geometric mean.",
     )
+    return "\n".join(textwrap.fill(f"- {point}", 100, subsequent_indent="  ") for point in points)
 
 
 def memory(suites: Suites) -> str:
@@ -271,16 +259,14 @@ def memory(suites: Suites) -> str:
 
 
 def tenfold(suites: Suites) -> str:
-    def cells(suite: str, name: str, unit: str) -> list[str]:
+    def growth(suite: str, name: str, unit: str) -> str:
         row = suites[suite].rows[name]
-        large, longer = row["large"][unit], row["tenfold"][unit]
-        growth = f"**{longer / large:.1f}**" if large else ""
-        return [_cell(row, "large", unit), _cell(row, "tenfold", unit), growth]
+        return f"{row['tenfold'][unit] / row['large'][unit]:.1f}" if row["large"][unit] else ""
 
     return _table(
-        ["workload", "ms", "tenfold, ms", "growth", "MiB", "tenfold, MiB", "growth"],
+        ["workload", "growth in time", "growth in memory"],
         (
-            [_workload(name), *cells(times, name, "ms"), *cells(peaks, name, "MiB")]
+            [_workload(name), growth(times, name, "ms"), growth(peaks, name, "MiB")]
             for times, peaks in (("tenfold-time", "tenfold-memory"), ("tenfold-search",) * 2)
             for name in suites[times].rows
         ),
@@ -302,11 +288,10 @@ SECTIONS: dict[str, Callable[[Suites], str]] = {
     "setup": setup,
     "headline": headline,
     "means": means,
-    "least-gain": least_gain,
-    "training-gains": training,
+    "losses": losses,
     "head": head,
     "step": step,
-    "step-headline": step_headline,
+    "gains": main_gains,
     "tiny": tiny,
     "pairwise": pairwise,
     "search": search,

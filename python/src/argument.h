@@ -74,7 +74,7 @@ template <class Item>
 nb::tuple tuple_of(std::size_t size, const Item& item) {
   auto tuple = nb::steal<nb::tuple>(PyTuple_New(static_cast<Py_ssize_t>(size)));
   if (!tuple.is_valid()) throw nb::python_error();
-  for (std::size_t i = 0; i < size; ++i) PyTuple_SET_ITEM(tuple.ptr(), i, item(i).release().ptr());
+  for (std::size_t i = 0; i < size; ++i) NB_TUPLE_SET_ITEM(tuple.ptr(), i, item(i).release().ptr());
   return tuple;
 }
 

@@ -1,6 +1,5 @@
 #include "dlpack.h"
 
-#include <dlpack/dlpack.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/pair.h>
 
@@ -8,45 +7,23 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "core/dlpack_codes.h"
+
 namespace pullback::python {
 namespace {
 
 using namespace nb::literals;
 
-constexpr DLDeviceType kGpu = PULLBACK_PYTHON_ROCM ? kDLROCM : kDLCUDA;
-
 /// What `__dlpack__` calls the default stream.
-constexpr std::intptr_t kDefaultStream = PULLBACK_PYTHON_ROCM ? 0 : 1;
-
-constexpr DLDataType to_dlpack(DType dtype) {
-  const DLDataTypeCode code = dtype == DType::Bool       ? kDLBool
-                              : dtype == DType::UInt8    ? kDLUInt
-                              : dtype == DType::BFloat16 ? kDLBfloat
-                              : is_integer(dtype)        ? kDLInt
-                              : is_float(dtype)          ? kDLFloat
-                                                         : kDLComplex;
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
-}
-
-DLDevice to_dlpack(Device device) {
-  return {device.backend == Backend::Cuda ? kGpu : kDLCPU, device.index};
-}
+constexpr std::intptr_t kDefaultStream = PULLBACK_ROCM ? 0 : 1;
 
 DType from_dlpack(const Argument& array, DLDataType given) {
-  static constexpr auto kOurs = [] {
-    std::array<DLDataType, kAllDTypes.size()> ours{};
-    std::ranges::transform(kAllDTypes, ours.begin(), [](DType dtype) { return to_dlpack(dtype); });
-    return ours;
-  }();
-  const auto* found = std::ranges::find_if(
-      kOurs, [&](DLDataType ours) { return given.code == ours.code && given.bits == ours.bits; });
-  if (found == kOurs.end() || given.lanes != 1) array.refuse_dtype();
-  return kAllDTypes.at(found - kOurs.begin());
+  if (const std::optional<DType> dtype = dlpack::dtype_for(given)) return *dtype;
+  array.refuse_dtype();
 }
 
 Device from_dlpack(const Argument& array, int type, int index) {
-  if (type == kDLCPU || type == kDLCUDAHost || type == kDLROCMHost) return Device::cpu();
-  if (type == kGpu || (type == kDLCUDAManaged && kGpu == kDLCUDA)) return Device::cuda(index);
+  if (const std::optional<Device> device = dlpack::device_for(type, index)) return *device;
   array.refuse(ErrorCode::Device,
                "is on a device that this build has no kernels for (DLPack type " +
                    std::to_string(type) + ")");
@@ -129,10 +106,8 @@ class ExchangeAllocator final : public Allocator {
   void* allocate(std::size_t bytes, std::size_t alignment, Stream /*stream*/) override {
     std::size_t space = bytes + alignment;
     auto extent = static_cast<std::int64_t>(space);
-    DLTensor wanted{.device = to_dlpack(device_),
-                    .ndim = 1,
-                    .dtype = to_dlpack(DType::UInt8),
-                    .shape = &extent};
+    DLTensor wanted{
+        nullptr, dlpack::code_of(device_), 1, dlpack::code_of(DType::UInt8), &extent, nullptr, 0};
     DLManagedTensorVersioned* block = nullptr;
     const auto ignore_message = [](void*, const char*, const char*) {};
     if (api_.managed_tensor_allocator(&wanted, &block, nullptr, ignore_message) != 0)
@@ -208,7 +183,8 @@ Tensor DlpackLibrary::exchange(const Argument& array) const {
 bool DlpackLibrary::joins(Device device, Queue& queue) const {
   if (device.backend != Backend::Cuda) return true;
   Stream current = nullptr;
-  if (api_->current_work_stream(kGpu, device.index, &current) != 0) throw nb::python_error();
+  if (api_->current_work_stream(dlpack::kGpu, device.index, &current) != 0)
+    throw nb::python_error();
   if (queue.stream.value_or(current) != current) return false;
   queue.stream = current;
   return true;
@@ -222,8 +198,8 @@ nb::object DlpackLibrary::array_namespace(nb::handle sibling) const {
 nb::object DlpackLibrary::wrap(const Tensor& tensor, nb::handle sibling, Queue& queue) const {
   std::array<std::size_t, kMaxRank> shape{};
   std::ranges::copy(tensor.shape(), shape.begin());
-  const DLDataType dtype = to_dlpack(tensor.dtype());
-  const DLDevice device = to_dlpack(tensor.device());
+  const DLDataType dtype = dlpack::code_of(tensor.dtype());
+  const DLDevice device = dlpack::code_of(tensor.device());
   nb::object bare = nb::cast(nb::ndarray<nb::array_api>(
       tensor.raw_data(), static_cast<std::size_t>(tensor.rank()), shape.data(), keep_alive(tensor),
       tensor.strides().begin(), {dtype.code, dtype.bits, dtype.lanes}, device.device_type,

@@ -1,13 +1,13 @@
 #include "interpreter.h"
 
+#include <dlfcn.h>
 #include <nanobind/nanobind.h>
 #include <pthread.h>
 #include <unistd.h>
 
 #include <memory>
 
-#if defined(__GLIBC__) && PY_VERSION_HEX < 0x030E0000
-#define PULLBACK_PYTHON_UNWINDS_AT_EXIT
+#ifdef __GLIBC__
 // Part of glibc's ABI, but no longer of its headers.
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
 extern "C" void _pthread_cleanup_push(_pthread_cleanup_buffer*, void (*)(void*), void*) noexcept;
@@ -20,13 +20,13 @@ namespace nb = nanobind;
 
 unsigned long main_thread = 0;
 
-#ifdef PULLBACK_PYTHON_UNWINDS_AT_EXIT
+#ifdef __GLIBC__
+/// One build may run on Pythons before and after the function got its public name.
+const auto is_finalizing = reinterpret_cast<int (*)()>(
+    dlsym(RTLD_DEFAULT, Py_Version < 0x030D0000 ? "_Py_IsFinalizing" : "Py_IsFinalizing"));
+
 void hang_if_finalizing(void* /*unused*/) {
-#if PY_VERSION_HEX < 0x030D0000
-  if (_Py_IsFinalizing() == 0) return;
-#else
-  if (Py_IsFinalizing() == 0) return;
-#endif
+  if (is_finalizing() == 0) return;
   while (true) pause();
 }
 #endif
@@ -50,7 +50,8 @@ void run_signal_handlers() {
 // into Python or a framework may ask for the GIL. But glibc runs a cleanup handler whose record is
 // on the heap before it unwinds the first frame.
 void hang_at_interpreter_exit() {
-#ifdef PULLBACK_PYTHON_UNWINDS_AT_EXIT
+#ifdef __GLIBC__
+  if (Py_Version >= 0x030E0000) return;
   thread_local std::unique_ptr<_pthread_cleanup_buffer> record;
   if (record) return;
   record = std::make_unique<_pthread_cleanup_buffer>();

@@ -33,7 +33,7 @@ nb::object Invocation::run(const Request& request) {
   for (const Schema::Input& declared : schema_.inputs) {
     const std::size_t index = inputs_.size();
     const nb::handle value = index < nb::len(request.inputs)
-                                 ? PyTuple_GET_ITEM(request.inputs.ptr(), index)
+                                 ? NB_TUPLE_GET_ITEM(request.inputs.ptr(), index)
                                  : nb::handle(request.attributes["shape"]);
     inputs_.push_back({{schema_.name, declared.name, value}});
     std::optional<Tensor> tensor =

@@ -25,6 +25,14 @@ const char* word_for(Schema::Role role) {
       static_cast<int>(role));
 }
 
+/// Of a default. Only numbers and strings have any.
+std::string text_of(const Schema::Value& value) {
+  if (const auto* integer = std::get_if<std::int64_t>(&value)) return to_string(*integer);
+  if (const auto* real = std::get_if<double>(&value)) return to_string(Scalar(*real));
+  if (const auto* number = std::get_if<Scalar>(&value)) return to_string(*number);
+  return std::holds_alternative<std::string>(value) ? std::get<std::string>(value) : "";
+}
+
 void bind_schema(nb::class_<OpKernel>& type) {
   type.def_prop_ro("inputs",
                    [](const OpKernel& self) {
@@ -53,6 +61,27 @@ void bind_schema(nb::class_<OpKernel>& type) {
                        return concat(kTypes.at(static_cast<int>(attribute.type)),
                                      takes_none(attribute) ? "?" : "");
                      });
+                   })
+      .def_prop_ro("optional_outputs",
+                   [](const OpKernel& self) {
+                     std::vector<Schema::Output> extra = self.schema().outputs;
+                     std::erase_if(extra, [](const auto& output) { return !output.optional; });
+                     return described(extra, [](const auto& out) { return word_for(out.role); });
+                   })
+      .def_prop_ro("requests",
+                   [](const OpKernel& self) {
+                     nb::set flags;
+                     for (const Schema::Output& output : self.schema().outputs) {
+                       if (!output.requested_by.empty()) flags.add(output.requested_by);
+                     }
+                     return flags;
+                   })
+      .def_prop_ro("defaults",
+                   [](const OpKernel& self) {
+                     std::vector<Schema::Attribute> optional = self.schema().attributes;
+                     std::erase_if(optional, [](const auto& given) { return !given.otherwise; });
+                     return described(optional,
+                                      [](const auto& given) { return text_of(*given.otherwise); });
                    })
       .def_prop_ro("takes_only_floats",
                    [](const OpKernel& self) { return self.schema().dtypes == Accepts::Floats; })

@@ -15,7 +15,7 @@ using namespace nb::literals;
 bool is_true(nb::handle flag) { return flag.is(Py_True); }
 
 nb::handle item(const nb::tuple& tuple, std::size_t index) {
-  return PyTuple_GET_ITEM(tuple.ptr(), index);
+  return NB_TUPLE_GET_ITEM(tuple.ptr(), index);
 }
 
 /// For one op. Each method gives None where the call has to go the general way.

@@ -239,8 +239,7 @@ nb::dict handlers() {
   nb::dict handlers;
   handlers["cpu"] = nb::capsule(reinterpret_cast<void*>(kCpuHandler));
   if (built_with_gpu()) {
-    handlers[PULLBACK_PYTHON_ROCM ? "ROCM" : "CUDA"] =
-        nb::capsule(reinterpret_cast<void*>(kGpuHandler));
+    handlers[PULLBACK_ROCM ? "ROCM" : "CUDA"] = nb::capsule(reinterpret_cast<void*>(kGpuHandler));
   }
   return handlers;
 }

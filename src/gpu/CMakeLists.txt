@@ -46,6 +46,7 @@ if(PULLBACK_HIP)
     set(object "${CMAKE_CURRENT_BINARY_DIR}/${folder}_${name}.o")
     add_custom_command(OUTPUT "${object}" DEPENDS "${source}" DEPFILE "${object}.d" VERBATIM
       COMMAND "${PULLBACK_HIPCC}" ${architectures} -std=c++20 -O2 -fPIC -ffp-contract=off
+        $<IF:$<BOOL:${PULLBACK_WERROR}>,-Werror,-Wno-error>
         "-I${PROJECT_SOURCE_DIR}/include" "-I${PROJECT_SOURCE_DIR}/src"
         -MD -MF "${object}.d" -c "${source}" -o "${object}")
     list(APPEND objects "${object}")

@@ -50,4 +50,8 @@ if(PULLBACK_EMULATE_GPU)
   target_link_options(pullback_emulated_tests PRIVATE ${sanitizers})
   target_link_libraries(pullback_emulated_tests PRIVATE
     pullback_stand_in pullback_emulator pullback_emulated pullback_cases Threads::Threads)
+  if(PULLBACK_C_API)
+    target_sources(pullback_emulated_tests PRIVATE c_api_test.cpp)
+    target_link_libraries(pullback_emulated_tests PRIVATE pullback_c_api)
+  endif()
 endif()

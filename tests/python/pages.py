@@ -2,14 +2,11 @@
 
 import re
 
+from blocks import blocks_of
 from samples import ROOT
 
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FRAMEWORK = re.compile(r"\b(?:import|from) (?:pullback\.)?(?:torch|jax|paddle)\b")
-
-
-def blocks_of(path, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", path.read_text(), re.MULTILINE | re.DOTALL)
 
 
 def examples(*, with_framework):

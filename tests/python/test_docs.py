@@ -6,7 +6,8 @@ import re
 import pytest
 
 import pullback
-from pages import MANUAL, blocks_of, examples, run_page
+from blocks import blocks_of
+from pages import MANUAL, examples, run_page
 from samples import ROOT
 
 PAGES = examples(with_framework=False)

@@ -3,29 +3,31 @@
 #include <pthread.h>
 
 #include <cstdlib>
+#include <optional>
 
 namespace pullback::cpu {
 namespace {
 
 /// Not a thread_local, whose destructor would run before the calls that atexit handlers and other
-/// destructors make.
-pthread_key_t kept_block() {
-  static const pthread_key_t key = [] {
+/// destructors make. In a process that has used up its keys, no block is kept.
+std::optional<pthread_key_t> kept_block() {
+  static const std::optional<pthread_key_t> key = [] {
     pthread_key_t created{};
-    if (pthread_key_create(&created, std::free) != 0) std::abort();
-    return created;
+    return pthread_key_create(&created, std::free) == 0 ? std::optional(created) : std::nullopt;
   }();
   return key;
 }
 
 }  // namespace
 
-Workspace::Workspace() noexcept : block_(static_cast<Block*>(pthread_getspecific(kept_block()))) {
+Workspace::Workspace() noexcept {
+  const std::optional<pthread_key_t> key = kept_block();
+  block_ = key ? static_cast<Block*>(pthread_getspecific(*key)) : nullptr;
   if (block_ == nullptr || block_->in_use) {
-    const bool is_first = block_ == nullptr;
+    const bool is_first = key && block_ == nullptr;
     block_ = static_cast<Block*>(std::aligned_alloc(alignof(Block), sizeof(Block)));
     if (block_ == nullptr) return;
-    is_kept_ = is_first && pthread_setspecific(kept_block(), block_) == 0;
+    is_kept_ = is_first && pthread_setspecific(*key, block_) == 0;
   }
   block_->in_use = true;
 }

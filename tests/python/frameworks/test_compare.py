@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+
 from benchmarks.compare import checks, inputs, results, suites
 from benchmarks.compare.cases import TrainingCase, load_cases
 from benchmarks.compare.contenders import eager, ours, reference
