@@ -107,8 +107,6 @@ need_language_model() {
     "${CC:-cc}" -std=c99 -O2 -fopenmp -fno-math-errno -Wall -Wextra ${PULLBACK_WERROR:+-Werror} \
       "$source" "${flags[@]}" -lm -o "build/language-model/${name%.c}"
   done
-  # Debian 12's OpenBLAS takes processors that are newer than itself for a Haswell.
-  if grep -qs avx512_bf16 /proc/cpuinfo; then export OPENBLAS_CORETYPE=${OPENBLAS_CORETYPE:-SkylakeX}; fi
   python3 -c 'from pydoc_data.topics import topics; print(*topics.values())' \
     >build/language-model/python-reference.txt
 }
