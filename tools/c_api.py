@@ -25,7 +25,7 @@ TYPES = {
 }
 ROLES = {
     "values": "",
-    "wide or same": "The call's dtype or its wide type.",
+    "wide or same": "May have the wide type.",
     "wide": "The wide type.",
     "indices": "int64.",
     "labels": "int32 or int64.",

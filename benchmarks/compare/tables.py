@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 from .clouds import PADDINGS
-from .results import Results, Row, copy_share, gain, geometric_mean
+from .results import Results, Row, best_peer, copy_share, gain, geometric_mean
 from .workers import COPY, OURS, PEERS
 
 Suites = Mapping[str, Results]
@@ -72,7 +72,7 @@ def headline(suites: Suites) -> str:
         f"Beside the fastest of PyTorch, torch.compile, JAX and Paddle in each of {len(ranked)} "
         f"timings, pullback is **{_mean_gain(main):.1f} times as fast** in geometric mean, and "
         f"from {ranked[0][0]:.2f} to {ranked[-1][0]:.1f} times. It loses {_losses(main) or 'none'} "
-        f"of them. That is with a heap that spares everyone page faults; with glibc's default "
+        f"of them. That is with malloc tuned so that no library pays for page faults; with glibc's default "
         f"heap the mean is {_mean_gain(default):.1f}. Over {len(_by_gain(other))} timings of "
         f"awkward shapes the mean is {_mean_gain(other):.1f}, and it loses "
         f"{_losses(other) or 'none'}.",
@@ -91,20 +91,16 @@ def means(suites: Suites) -> str:
         lowest, lost = _ratio(gains[0][0]), str(_losses(results))
         return [RACES[name], str(len(gains)), whole, *parts, lowest, lost]
 
-    header = ["suite", "timings", "all", *map(" ".join, groups), "lowest", "lost"]
+    header = ["suite", "timings", "all", *map(" ".join, groups), "lowest", "slower"]
     return _table(header, map(cells, RACES))
 
 
 def losses(suites: Suites) -> str:
-    def line(suite: str) -> str:
-        lost = [_label(name) for times, name in _by_gain(suites[suite]) if times < 1]
-        return textwrap.fill(
-            f"- {RACES[suite].capitalize()}: {'; '.join(lost) or 'none'}.",
-            100,
-            subsequent_indent="  ",
-        )
-
-    return "\n".join(map(line, RACES))
+    lost = ((s, name) for s in RACES for times, name in _by_gain(suites[s]) if times < 1)
+    return _table(
+        ["suite", "timing", "fastest peer"],
+        ([RACES[s], _label(name), best_peer(suites[s].rows[name]) or ""] for s, name in lost),
+    )
 
 
 def _ratios(row: Row) -> list[str]:
@@ -242,7 +238,7 @@ def main_gains(suites: Suites) -> str:
         f"tokens with checkpointing, and {short} at 512 tokens without.",
         f"**More speed.** On a CPU, a training step's norms, gates, rope and cross-entropy are "
         f"**{_mean_gain(suites['training']):.1f} times as fast** as the faster of PyTorch and "
-        f"torch.compile, in geometric mean.",
+        f"torch.compile, in geometric mean. Matrix products still set a whole step's time there.",
     )
     return "\n".join(textwrap.fill(f"- {point}", 100, subsequent_indent="  ") for point in points)
 

@@ -74,7 +74,7 @@ typedef struct PullbackAxes {
   int32_t count;
 } PullbackAxes;
 
-/// A real or complex number. For an integer past 2^53, set `integer` and leave the others 0.
+/// A real or complex number. For an integer past 2^53, assign `(PullbackScalar){.integer = n}`.
 typedef struct PullbackScalar {
   double real;
   double imag;
@@ -85,6 +85,9 @@ typedef struct PullbackScalar {
 //
 // `options` is NULL for the defaults, which stand beside its members. To change some, start from
 // what the function after the struct returns. Of several outputs, one that is NULL is not computed.
+//
+// Tensors have the dtype of the first input, unless they say otherwise. Its "wide type" is float32
+// for a 16-bit float, and else itself. A gradient that is added to may have the wide type too.
 // clang-format off
 
 /// The bits of a backward's `accumulate`: the gradients to add to their outputs.
@@ -116,7 +119,7 @@ PullbackStatus pullback_add_rms_norm(
     const PullbackContext* context,
     const DLTensor* x,
     const DLTensor* residual,
-    const DLTensor* weight,  ///< May be NULL. The call's dtype or its wide type.
+    const DLTensor* weight,  ///< May be NULL. May have the wide type.
     const PullbackAddRmsNormOptions* options,
     const DLTensor* out,     ///< Written.
     const DLTensor* total);  ///< Written.
@@ -124,12 +127,12 @@ PullbackStatus pullback_add_rms_norm(
 PullbackStatus pullback_add_rms_norm_grad(
     const PullbackContext* context,
     const DLTensor* total,
-    const DLTensor* weight,      ///< May be NULL. The call's dtype or its wide type.
+    const DLTensor* weight,      ///< May be NULL. May have the wide type.
     const DLTensor* grad,
     const DLTensor* grad_total,  ///< May be NULL.
     const PullbackAddRmsNormOptions* options,
     const DLTensor* dx,          ///< Written.
-    const DLTensor* dweight,     ///< Written. The call's dtype or its wide type.
+    const DLTensor* dweight,     ///< Written. May have the wide type.
     uint32_t accumulate);
 
 typedef struct PullbackCdistOptions {
@@ -150,8 +153,8 @@ PullbackStatus pullback_cdist_grad(
     const PullbackContext* context,
     const DLTensor* x1,
     const DLTensor* x2,
-    const DLTensor* grad,    ///< The call's dtype or its wide type.
-    const DLTensor* result,  ///< May be NULL. The call's dtype or its wide type.
+    const DLTensor* grad,    ///< May have the wide type.
+    const DLTensor* result,  ///< May be NULL. May have the wide type.
     const PullbackCdistOptions* options,
     const DLTensor* dx1,     ///< Written.
     const DLTensor* dx2,     ///< Written.
@@ -177,7 +180,7 @@ PullbackStatus pullback_cross_entropy(
     const PullbackContext* context,
     const DLTensor* logits,
     const DLTensor* labels,        ///< int32 or int64.
-    const DLTensor* class_weight,  ///< May be NULL. The call's dtype or its wide type.
+    const DLTensor* class_weight,  ///< May be NULL. May have the wide type.
     const PullbackCrossEntropyOptions* options,
     const DLTensor* out,           ///< Written. The wide type.
     const DLTensor* stats);        ///< Written. The wide type.
@@ -186,8 +189,8 @@ PullbackStatus pullback_cross_entropy_grad(
     const PullbackContext* context,
     const DLTensor* logits,
     const DLTensor* labels,        ///< int32 or int64.
-    const DLTensor* grad,          ///< The call's dtype or its wide type.
-    const DLTensor* class_weight,  ///< May be NULL. The call's dtype or its wide type.
+    const DLTensor* grad,          ///< May have the wide type.
+    const DLTensor* class_weight,  ///< May be NULL. May have the wide type.
     const DLTensor* stats,         ///< May be NULL. The wide type.
     const PullbackCrossEntropyOptions* options,
     const DLTensor* dlogits,       ///< Written.
@@ -213,8 +216,8 @@ PullbackStatus pullback_dist_grad(
     const PullbackContext* context,
     const DLTensor* x,
     const DLTensor* y,
-    const DLTensor* grad,    ///< The call's dtype or its wide type.
-    const DLTensor* result,  ///< May be NULL. The call's dtype or its wide type.
+    const DLTensor* grad,    ///< May have the wide type.
+    const DLTensor* result,  ///< May be NULL. May have the wide type.
     const PullbackDistOptions* options,
     const DLTensor* dx,      ///< Written.
     const DLTensor* dy,      ///< Written.
@@ -316,20 +319,20 @@ PullbackLayerNormOptions pullback_layer_norm_options(void);
 PullbackStatus pullback_layer_norm(
     const PullbackContext* context,
     const DLTensor* x,
-    const DLTensor* weight,  ///< May be NULL. The call's dtype or its wide type.
-    const DLTensor* bias,    ///< May be NULL. The call's dtype or its wide type.
+    const DLTensor* weight,  ///< May be NULL. May have the wide type.
+    const DLTensor* bias,    ///< May be NULL. May have the wide type.
     const PullbackLayerNormOptions* options,
     const DLTensor* out);    ///< Written.
 
 PullbackStatus pullback_layer_norm_grad(
     const PullbackContext* context,
     const DLTensor* x,
-    const DLTensor* weight,   ///< May be NULL. The call's dtype or its wide type.
+    const DLTensor* weight,   ///< May be NULL. May have the wide type.
     const DLTensor* grad,
     const PullbackLayerNormOptions* options,
     const DLTensor* dx,       ///< Written.
-    const DLTensor* dweight,  ///< Written. The call's dtype or its wide type.
-    const DLTensor* dbias,    ///< Written. The call's dtype or its wide type.
+    const DLTensor* dweight,  ///< Written. May have the wide type.
+    const DLTensor* dbias,    ///< Written. May have the wide type.
     uint32_t accumulate);
 
 typedef struct PullbackNearestOptions {
@@ -356,7 +359,7 @@ PullbackStatus pullback_nearest_grad(
     const DLTensor* x1,
     const DLTensor* x2,
     const DLTensor* indices,  ///< int64.
-    const DLTensor* grad,     ///< The call's dtype or its wide type.
+    const DLTensor* grad,     ///< May have the wide type.
     const PullbackNearestOptions* options,
     const DLTensor* dx1,      ///< Written.
     const DLTensor* dx2,      ///< Written.
@@ -379,8 +382,8 @@ PullbackStatus pullback_p_norm(
 PullbackStatus pullback_p_norm_grad(
     const PullbackContext* context,
     const DLTensor* x,
-    const DLTensor* grad,    ///< The call's dtype or its wide type.
-    const DLTensor* result,  ///< May be NULL. The call's dtype or its wide type.
+    const DLTensor* grad,    ///< May have the wide type.
+    const DLTensor* result,  ///< May be NULL. May have the wide type.
     const PullbackPNormOptions* options,
     const DLTensor* dx,      ///< Written.
     uint32_t accumulate);
@@ -395,18 +398,18 @@ PullbackRmsNormOptions pullback_rms_norm_options(void);
 PullbackStatus pullback_rms_norm(
     const PullbackContext* context,
     const DLTensor* x,
-    const DLTensor* weight,  ///< May be NULL. The call's dtype or its wide type.
+    const DLTensor* weight,  ///< May be NULL. May have the wide type.
     const PullbackRmsNormOptions* options,
     const DLTensor* out);    ///< Written.
 
 PullbackStatus pullback_rms_norm_grad(
     const PullbackContext* context,
     const DLTensor* x,
-    const DLTensor* weight,   ///< May be NULL. The call's dtype or its wide type.
+    const DLTensor* weight,   ///< May be NULL. May have the wide type.
     const DLTensor* grad,
     const PullbackRmsNormOptions* options,
     const DLTensor* dx,       ///< Written.
-    const DLTensor* dweight,  ///< Written. The call's dtype or its wide type.
+    const DLTensor* dweight,  ///< Written. May have the wide type.
     uint32_t accumulate);
 
 typedef struct PullbackRopeOptions {
@@ -418,16 +421,16 @@ PullbackRopeOptions pullback_rope_options(void);
 PullbackStatus pullback_rope(
     const PullbackContext* context,
     const DLTensor* x,
-    const DLTensor* cos,   ///< The call's dtype or its wide type.
-    const DLTensor* sin,   ///< The call's dtype or its wide type.
+    const DLTensor* cos,   ///< May have the wide type.
+    const DLTensor* sin,   ///< May have the wide type.
     const PullbackRopeOptions* options,
     const DLTensor* out);  ///< Written.
 
 PullbackStatus pullback_rope_grad(
     const PullbackContext* context,
     const DLTensor* grad,
-    const DLTensor* cos,  ///< The call's dtype or its wide type.
-    const DLTensor* sin,  ///< The call's dtype or its wide type.
+    const DLTensor* cos,  ///< May have the wide type.
+    const DLTensor* sin,  ///< May have the wide type.
     const PullbackRopeOptions* options,
     const DLTensor* dx,   ///< Written.
     uint32_t accumulate);

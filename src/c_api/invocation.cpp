@@ -9,6 +9,10 @@
 namespace pullback::c_api {
 namespace {
 
+std::string_view name_of(const Schema::Output& output) {
+  return output.name == "result" ? "out" : output.name;
+}
+
 Shape checked_shape(const DLTensor& given) {
   if (given.ndim < 0 || given.ndim > kMaxRank) {
     fail(ErrorCode::InvalidArgument, "ndim must be from 0 to ", kMaxRank, ", got ", given.ndim);
@@ -61,22 +65,33 @@ Invocation::Invocation(std::string_view op, Operands inputs, Operands outputs)
     });
   }
 
-  const auto name_of = [&](std::size_t output) {
-    return schema_.outputs[output].name == "result" ? "out" : schema_.outputs[output].name;
-  };
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const DLTensor* given = std::data(outputs)[i];
-    if (given != nullptr) outputs_.at(i) = named(name_of(i), [&] { return checked_view(*given); });
-  }
-  if (std::ranges::none_of(outputs_, &Tensor::defined)) {
-    refuse(name_of(0), " must not be NULL", outputs.size() > 1 ? " if the other outputs are" : "");
-  }
-
+  view_outputs(outputs);
   attributes_.reserve(schema_.attributes.size());
   for (const Schema::Attribute& declared : schema_.attributes) {
     attributes_.push_back(declared.otherwise.value_or(Schema::kNone));
   }
   describe_output();
+}
+
+void Invocation::view_outputs(Operands outputs) {
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const DLTensor* given = std::data(outputs)[i];
+    if (given == nullptr) continue;
+    const Schema::Output& output = schema_.outputs[i];
+    outputs_.at(i) = named(name_of(output), [&] { return checked_view(*given); });
+
+    // The op would leave the gradient of an absent input unwritten.
+    const auto input =
+        std::ranges::find(schema_.inputs, output.name.substr(1), &Schema::Input::name);
+    if (!output.optional && input != schema_.inputs.end() &&
+        !inputs_[input - schema_.inputs.begin()].defined()) {
+      refuse(output.name, " must be NULL when ", input->name, " is NULL");
+    }
+  }
+  if (std::ranges::any_of(outputs_, &Tensor::defined)) return;
+  std::vector<std::string_view> names;
+  std::ranges::transform(schema_.outputs, std::back_inserter(names), name_of);
+  refuse(names.size() > 1 ? "at least one of " : "", join(names), " must not be NULL");
 }
 
 std::size_t Invocation::place_of(std::string_view attribute) const {

@@ -55,6 +55,7 @@ class Invocation {
     }
   }
 
+  void view_outputs(Operands outputs);
   std::size_t place_of(std::string_view attribute) const;
   Schema::Value& attribute(std::string_view name) { return attributes_.at(place_of(name)); }
   void describe_output();

@@ -94,6 +94,21 @@ def test_null_pointers(op):
         case.assert_refused(INVALID_ARGUMENT, f"{name} must not be NULL", **{name: None})
 
 
+@pytest.mark.parametrize(
+    "op", ["swiglu_grad", "gated_grad", "rms_norm_grad", "add_rms_norm_grad", "layer_norm_grad"]
+)
+def test_an_absent_input_has_no_gradient_to_write(op):
+    case = Case(op)
+    name = "y" if "y" in case.inputs else "weight"
+    case.assert_refused(INVALID_ARGUMENT, f"d{name} must be NULL when {name} is", **{name: None})
+
+
+def test_the_gradient_at_an_intermediate_does_not_need_that_saved():
+    case = Case(f"{FUSED}_grad")
+    assert case(intermediate=None) == (OK, "")
+    assert_same_bits(list(case.outputs.values()), case.expected)
+
+
 @pytest.mark.parametrize("op", PARAMETERS)
 def test_wrong_dtypes(op):
     case = Case(op)
