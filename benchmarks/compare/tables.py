@@ -72,8 +72,9 @@ def headline(suites: Suites) -> str:
         f"Beside the fastest of PyTorch, torch.compile, JAX and Paddle in each of {len(ranked)} "
         f"timings, pullback is **{_mean_gain(main):.1f} times as fast** in geometric mean, and "
         f"from {ranked[0][0]:.2f} to {ranked[-1][0]:.1f} times. It loses {_losses(main) or 'none'} "
-        f"of them. That is with malloc tuned so that no library pays for page faults; with glibc's default "
-        f"heap the mean is {_mean_gain(default):.1f}. Over {len(_by_gain(other))} timings of "
+        f"of them. That is with malloc tuned so that no library pays for page faults; "
+        f"with glibc's default heap "
+        f"the mean is {_mean_gain(default):.1f}. Over {len(_by_gain(other))} timings of "
         f"awkward shapes the mean is {_mean_gain(other):.1f}, and it loses "
         f"{_losses(other) or 'none'}.",
         width=100,
