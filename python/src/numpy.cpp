@@ -18,7 +18,7 @@ PyArray_Descr* descriptor(DType dtype) { return descriptors.at(static_cast<std::
 
 /// For the functions of NumPy that steal a reference.
 PyArray_Descr* new_reference(DType dtype) {
-  Py_INCREF(descriptor(dtype));
+  Py_INCREF(reinterpret_cast<PyObject*>(descriptor(dtype)));
   return descriptor(dtype);
 }
 
