@@ -163,8 +163,9 @@ void TileRunner::run_non_temporal(std::int64_t count) {
   run_loop(args_, count);
 
   for (int i = 0; i < kMaxOutputs; ++i) {
-    auto& [data, sink, bypass] = args_.outputs[i];
-    if (sink == Sink::Streamed) sink = Sink::Stored;
+    LoopOutput& output = args_.outputs[i];
+    const NonTemporalStore& bypass = output.bypass;
+    if (output.sink == Sink::Streamed) output.sink = Sink::Stored;
     if (bypass.output == nullptr) continue;
     const auto copy_out = [&](std::int64_t begin, std::int64_t end) {
       routes_.target.copy_row_non_temporal(bypass.buffer + begin, bypass.output + begin,
@@ -174,8 +175,8 @@ void TileRunner::run_non_temporal(std::int64_t count) {
     const std::int64_t copied = (count & -routes_.block) * size - bypass.lag;
     if (copied > 0 && bypass.head > 0) copy_out(0, bypass.head);
     copy_out(copied > 0 ? bypass.head + copied : 0, count * size);
-    data = bypass.output;
-    bypass = {};
+    output.data = bypass.output;
+    output.bypass = {};
   }
 }
 
