@@ -74,7 +74,7 @@ def numpy_calls():
     yield refused(partial(pullback.add, x, 1j))
     yield refused(partial(pullback.add, x, np.ma.masked_array(x)))
     yield refused(partial(pullback.copy, x.astype("uint16")))
-    yield refused(partial(pullback.copy, Foreign(x.astype("bfloat16"))))
+    yield refused(partial(pullback.copy, Foreign(x.astype(">f4"))))
     yield refused(partial(pullback.copy, x[:3], out=x[1:]))
     yield refused(partial(pullback.sum, x, 2**70))
     yield refused(partial(pullback.sum, x, dtype="uint64"))

@@ -72,7 +72,11 @@ class JaxArrays(Framework):
     def take(self, table: Array, indices: Array) -> Array:
         meshes = (jax.typeof(array).sharding.mesh for array in (indices, table))
         mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
-        sharding = mesh and jax.NamedSharding(mesh, jax.typeof(indices).sharding.spec)
+        if mesh is None:
+            return table[indices]
+        # The transpose scatters into the table's sharding, which must then be on the mesh.
+        table = jax.sharding.reshard(table, jax.NamedSharding(mesh, jax.sharding.PartitionSpec()))
+        sharding = jax.NamedSharding(mesh, jax.typeof(indices).sharding.spec)
         return table.at[indices].get(out_sharding=sharding)
 
     def take_along(self, array: Array, indices: Array, axis: int) -> Array:
