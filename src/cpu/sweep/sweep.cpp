@@ -124,14 +124,6 @@ class ReducingSweep {
     TileReducer reducer;
   };
 
-  struct MergeBuffers {
-    explicit MergeBuffers(const Routes& routes)
-        : guard(routes), reducer(routes, routes.sweep.reduced) {}
-
-    Guard guard;
-    TileReducer reducer;
-  };
-
   /// Where a group's totals go.
   struct Place {
     MatrixView view;
@@ -182,7 +174,7 @@ class ReducingSweep {
   }
 
   void merge_partials(WorkQueue& queue, Workspace& workspace) const {
-    auto& [guard, reducer] = workspace.emplace<MergeBuffers>(routes_);
+    auto& [guard, runner, reducer] = workspace.emplace<Buffers>(routes_);
     while (const WorkQueue::Range groups = queue.claim()) {
       for (std::int64_t group = groups.begin; group < groups.end; ++group) {
         const Odometer tile(tiling_.grid, group * tiling_.tiles_per_group);
