@@ -157,7 +157,8 @@ void Invocation::run(const PullbackContext* context) {
   std::ranges::transform(outputs_, wanted.begin(),
                          [](Tensor& out) { return out.defined() ? &out : nullptr; });
   CallersContext callers(schema_.name, context);
-  const Context ctx = named(to_string(device()), [&] { return callers.on(device()); });
+  const Device where = device();
+  const Context ctx = named(where, [&] { return callers.on(where); });
   schema_.run(ctx, {schema_, inputs_, attributes_, wanted});
 }
 

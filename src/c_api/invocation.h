@@ -47,12 +47,8 @@ class Invocation {
 
   /// Puts the names of the op, and of an operand or a device, before the message of any Error.
   template <class Step>
-  auto named(std::string_view subject, const Step& step) const {
-    try {
-      return step();
-    } catch (const Error& error) {
-      fail(error.code(), schema_.name, ": ", subject, ": ", error.what());
-    }
+  auto named(const auto& subject, const Step& step) const {
+    return with_prefix(step, schema_.name, ": ", subject, ": ");
   }
 
   void view_outputs(Operands outputs);

@@ -41,4 +41,14 @@ template <class... Parts>
   throw Error(code, concat(parts...));
 }
 
+/// Runs `step`, and puts the `prefix` before the message of any Error that it throws.
+template <class Step, class... Parts>
+auto with_prefix(const Step& step, const Parts&... prefix) {
+  try {
+    return step();
+  } catch (const Error& error) {
+    fail(error.code(), prefix..., error.what());
+  }
+}
+
 }  // namespace pullback

@@ -72,11 +72,7 @@ class Call {
   /// Puts the op's name before the message of any Error that `step` throws.
   template <class Step>
   auto named(const Step& step) const {
-    try {
-      return step();
-    } catch (const Error& error) {
-      fail(error.code(), op_, ": ", error.what());
-    }
+    return with_prefix(step, op_, ": ");
   }
 
   // Inputs, in the order in which they may lend an output their layout. They must outlive the call.
