@@ -101,11 +101,12 @@ need_language_model() {
   need_packages libopenblas-openmp-dev python3
   local source name flags
   read -ra flags < <(pkg-config --cflags --libs pullback openblas)
+  [[ ${PULLBACK_WERROR:-} == ON ]] && flags+=(-Werror)
   mkdir -p build/language-model
   for source; do
     name=${source##*/}
-    "${CC:-cc}" -std=c99 -O2 -fopenmp -fno-math-errno -Wall -Wextra ${PULLBACK_WERROR:+-Werror} \
-      "$source" "${flags[@]}" -lm -o "build/language-model/${name%.c}"
+    "${CC:-cc}" -std=c99 -O2 -fopenmp -fno-math-errno -Wall -Wextra "$source" "${flags[@]}" -lm \
+      -o "build/language-model/${name%.c}"
   done
   python3 -c 'from pydoc_data.topics import topics; print(*topics.values())' \
     >build/language-model/python-reference.txt
