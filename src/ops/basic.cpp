@@ -107,8 +107,11 @@ void copy(const Context& ctx, const Tensor& x, Tensor* out) {
   }
   Call call(ctx, "copy");
   const DType dtype = call.read("x", x, Accepts::All);
-  const bool casts = out != nullptr && out->defined() && is_float(dtype) && is_float(out->dtype());
-  call.move(x, call.output("out", out, x.shape(), casts ? out->dtype() : dtype, x.size()));
+  const DType to = out != nullptr && out->has_values() ? out->dtype() : dtype;
+  if (to != dtype && !(is_float(dtype) && is_float(to))) {
+    call.refuse_type("out must be ", dtype, " like x, since casts are between floats, got ", to);
+  }
+  call.move(x, call.output("out", out, x.shape(), to, x.size()));
   call.finish();
 }
 

@@ -29,8 +29,8 @@ class Classifying {
     rows_.read_weight(call, "class_weight", options.class_weight);
     read_attributes();
     if (const auto label = find_out_of_range(call, labels, rows_.width, options.ignore_index)) {
-      call.refuse("labels must be ignore_index, ", options.ignore_index,
-                  ", or from 0 to below the ", rows_.width, " classes, got ", *label);
+      call.refuse("labels must be ignore_index, ", options.ignore_index, ", or an index into the ",
+                  rows_.width, " classes, got ", *label);
     }
   }
 

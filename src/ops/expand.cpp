@@ -12,10 +12,7 @@ void check_expands(const Call& call, const Shape& from, const Shape& to, const c
   for (int axis = 0; expands && axis < from.size(); ++axis) {
     expands = from[axis] == 1 || from[axis] == to[added + axis];
   }
-  if (!expands) {
-    call.refuse("x must expand to ", target, " by new leading axes and its extents of 1, got ",
-                from, " and ", to);
-  }
+  if (!expands) call.refuse("x must broadcast to ", target, ", got ", from, " and ", to);
 }
 
 void expand_to(Call& call, const Tensor& x, const Shape& shape, Tensor* out) {
@@ -47,7 +44,7 @@ void expand(const Context& ctx, const Tensor& x, const Shape& shape, Tensor* out
     if (axis < added) call.refuse("shape may have -1 only on an axis that x has, got ", shape);
     resolved[axis] = x.shape()[axis - added];
   }
-  check_expands(call, x.shape(), resolved, "shape");
+  check_expands(call, x.shape(), resolved, "the output's shape");
   expand_to(call, x, resolved, out);
 }
 

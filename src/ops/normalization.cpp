@@ -86,7 +86,7 @@ void add_rms_norm(const Context& ctx, const Tensor& x, const Tensor& residual, c
   Call call(ctx, "add_rms_norm");
   const Normalizing norm(call, "x", x, weight, options.eps, options.offset);
   norm.read_like_x("residual", residual);
-  const Tensor& result = norm.output_like_x("result", out.result);
+  const Tensor& result = norm.output_like_x("out", out.result);
   const Tensor& total = norm.output_like_x("total", out.total);
   norm.run<math::RmsNorm<true>>({x, residual, weight, result, total});
 }

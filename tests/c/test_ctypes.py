@@ -125,7 +125,9 @@ def test_wrong_shapes(op):
     case = Case(op)
     for name, array in (case.inputs | case.outputs).items():
         if op != "full":
-            case.assert_refused(INVALID_ARGUMENT, **{name: np.ones((7, 11), array.dtype)})
+            # Of two inputs that disagree, either may be blamed.
+            blamed = name if name in case.outputs else ""
+            case.assert_refused(INVALID_ARGUMENT, blamed, **{name: np.ones((7, 11), array.dtype)})
         for shape in ([-1], [2**40, 2**40]):
             fields = {"ndim": len(shape), "shape": binding.extents(shape), "strides": None}
             case.assert_refused(INVALID_ARGUMENT, name, **{name: describe(array, **fields)})

@@ -84,7 +84,7 @@ def check_labels(counted: Array, classes: int, ignore_index: int) -> None:
     """For the labels that are not ignored, where reading them needs no wait."""
     if len(wrong := counted[(counted < 0) | (counted >= classes)]):
         raise ValueError(
-            f"{NAME}: labels must be ignore_index, {ignore_index}, or from 0 to below the "
+            f"{NAME}: labels must be ignore_index, {ignore_index}, or an index into the "
             f"{classes} classes, got {int(wrong[0])}"
         )
 

@@ -137,7 +137,7 @@ const std::shared_ptr<ParallelFor>& default_parallel_for() {
 
 void set_num_threads(int count) {
   if (count < 1) {
-    fail(ErrorCode::InvalidArgument, "set_num_threads: n must be at least 1, got ", count);
+    fail(ErrorCode::InvalidArgument, "set_num_threads: count must be at least 1, got ", count);
   }
   cpu::chosen_thread_count = count;
 }
