@@ -130,7 +130,7 @@ def tiny(suites: Suites) -> str:
 
 def pairwise(suites: Suites) -> str:
     return _table(
-        ["job, with each input's shape", "pullback, ms", "rival", "its ms", "times as fast"],
+        ["job, with each input's shape", "pullback, ms", "peer", "its ms", "times as fast"],
         (
             [
                 _job(name),
@@ -161,7 +161,7 @@ def search(suites: Suites) -> str:
         rival, times = _fastest_rival(row)
         return [_job(name), _cell(row, OURS), rival, _cell(row, rival), f"**{_ratio(times)}**"]
 
-    header = ["job", "pullback, ms", "fastest rival", "its ms", "times as fast"]
+    header = ["job", "pullback, ms", "fastest peer", "its ms", "times as fast"]
     return _table(header, (cells(*item) for item in suites["search"].rows.items()))
 
 
