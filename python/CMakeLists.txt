@@ -37,7 +37,8 @@ nanobind_add_module(pullback_python NB_SUPPRESS_WARNINGS NOMINSIZE STABLE_ABI
   src/numpy.cpp
   src/ops.cpp
   src/short_path.cpp
-  src/torch.cpp)
+  src/torch.cpp
+  src/unaligned.cpp)
 set_target_properties(pullback_python PROPERTIES
   OUTPUT_NAME _core UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(pullback_python PRIVATE "${PROJECT_SOURCE_DIR}/src")

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "core/dlpack_codes.h"
+#include "unaligned.h"
 
 namespace pullback::python {
 namespace {
@@ -37,11 +38,11 @@ Tensor from_dlpack(const Argument& array, const DLTensor& given, ViewOptions&& o
   if (given.data == nullptr && element_count(shape) != 0) {
     array.refuse(ErrorCode::InvalidType, "has no memory of its own");
   }
-  char* data = static_cast<char*>(given.data) + given.byte_offset;
+  std::byte* data = static_cast<std::byte*>(given.data) + given.byte_offset;
   try {
-    return Tensor::view(data, dtype, shape, std::move(options));
+    return view_or_aligned_copy(data, dtype, shape, std::move(options));
   } catch (const Error& error) {
-    array.refuse(error.code(), std::string("cannot be read in place: ") + error.what());
+    array.refuse(error.code(), std::string("cannot be read: ") + error.what());
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "invocation.h"
 #include "numpy.h"
+#include "unaligned.h"
 
 namespace pullback::python {
 
@@ -72,8 +73,9 @@ void Invocation::check_converted(const Output& output, const Argument& out) cons
     out.refuse(ErrorCode::InvalidArgument, "must not overlap itself, got a stride of 0");
   }
   for (const Output* other = outputs_.data(); other != &output; ++other) {
-    if (other->array && (other->converted || output.converted) &&
-        share_memory(other->array, output.array)) {
+    if (!other->array) continue;
+    if (((other->converted || output.converted) && share_memory(other->array, output.array)) ||
+        originals_may_overlap(other->tensor, output.tensor)) {
       out.refuse(ErrorCode::InvalidArgument, "must not overlap another output");
     }
   }
@@ -105,6 +107,7 @@ nb::object Invocation::finish(std::size_t index, const Array& sibling) {
   if (wanted_[index] == nullptr) return nb::none();
   if (!output.array) return sibling.library->wrap(output.tensor, sibling.value, queue_);
   if (output.converted) output.array[nb::ellipsis()] = output.converted;
+  write_back(output.tensor);
   mark_written(output);
   return output.array;
 }

@@ -5,7 +5,7 @@ import pytest
 
 import pullback
 from calls import assert_same_bits
-from forms import READABLE, WRITABLE, Foreign, Legacy, read_only, read_only_file, unaligned
+from forms import READABLE, WRITABLE, Foreign, Legacy, read_only, read_only_file
 from operands import as_out, invocations
 
 CALLS = invocations("float32")
@@ -72,7 +72,6 @@ UNREADABLE = {
     "records": (lambda array: array.view([("field", array.dtype)]), TypeError, "field"),
     "generator": (lambda array: (value for value in array.flat), TypeError, "object"),
     "ragged": (lambda array: [[1], [1, 2]], ValueError, "inhomogeneous"),
-    "unaligned DLPack": (lambda array: Foreign(unaligned(array)), ValueError, "align"),
 }
 
 
