@@ -5,6 +5,8 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cd "$root"
 python=$root/.venv/bin/python
+# Options for pip. That of Debian 12 does not know their short form, -C.
+for_the_cpu=(--config-settings={build-dir=build/wheel,cmake.define.PULLBACK_CUDA=OFF})
 
 say() { printf '\n== %s\n' "$*"; }
 
@@ -30,7 +32,8 @@ need_packages() {
 # Makes .venv, with what the package needs to build and run, and these extras of pyproject.toml.
 need_python() {
   if [[ ! -x $python ]]; then
-    python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv python3-dev
+    # The system's Python comes in parts, and another is whole.
+    [[ $(command -v python3) =~ ^(/usr)?/bin/|^$ ]] && need_packages python3-venv python3-dev
     say "Making a virtual environment in .venv"
     python3 -m venv .venv
   fi
@@ -59,7 +62,7 @@ need_pullback() {
   need_python "$@"
   say "Building pullback and installing it into .venv (the first build takes a few minutes)"
   "$python" -m pip install --quiet --disable-pip-version-check --no-build-isolation --no-deps . \
-    -Cbuild-dir=build/wheel -Ccmake.define.PULLBACK_CUDA=OFF
+    "${for_the_cpu[@]}"
 }
 
 # Installs the library for the CPU into build/installed, where pkg-config and the loader then look.
