@@ -22,6 +22,9 @@ target_link_libraries(pullback_cases PUBLIC pullback_harness PRIVATE nlohmann_js
 add_executable(pullback_tests ${cpu_only})
 target_link_libraries(pullback_tests PRIVATE pullback_cases pullback_trials pullback::pullback)
 target_include_directories(pullback_tests PRIVATE "${PROJECT_SOURCE_DIR}/src")
+# The formulas join masks with & and |, and a scalar lane's mask is a bool.
+target_compile_options(pullback_tests PRIVATE
+  $<$<CXX_COMPILER_ID:Clang>:-Wno-bitwise-instead-of-logical>)
 
 # A program of its own, since it replaces operator new and some of its tests take 9 GiB.
 file(GLOB limits CONFIGURE_DEPENDS limits/*.cpp)

@@ -148,10 +148,12 @@ TEST_F(Interrupts, MayCallTheLibrary) {
   for (const int threads : {1, 3}) {
     set_num_threads(threads);
     polls = 0;
-    for (Index copies = 1; polls == 0; copies *= 2) {
+    Index copies = 1;
+    while (polls == 0) {
       const Tensor many = few.as_strided({copies, 300, 200}, {0, 200, 1});
       EXPECT_TRUE(same_bits({read(nearest(ctx, many, few, {.k = 2}).distances)},
                             {read(nearest(plain, many, few, {.k = 2}).distances)}));
+      copies *= 2;
     }
   }
 }

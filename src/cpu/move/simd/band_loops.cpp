@@ -1,5 +1,7 @@
 #include <hwy/cache_control.h>
 
+#include <atomic>
+
 #include "cpu/move/windows.h"
 #include "cpu/simd/entry_points.h"
 
@@ -36,7 +38,7 @@ void copy_band_by(const MatrixView from, std::int64_t rows, std::int64_t bytes, 
     const auto write_until = [&](std::int64_t until, const auto& read) PULLBACK_SIMD {
       for (; at + 2 * kStep <= until; at += 2 * kStep) {
         hn::StoreU(read(at), tag, target + at);
-        HWY_FENCE;
+        std::atomic_signal_fence(std::memory_order_acq_rel);
         hn::StoreU(read(at + kStep), tag, target + at + kStep);
       }
       if (at + kStep > until) return;
