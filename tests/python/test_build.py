@@ -106,3 +106,11 @@ def test_amd_gets_the_mi300_if_hipcc_knows_it(
     build.fake("hipcc", script)
     build.configure("-DPULLBACK_HIP=ON", f"-DPULLBACK_HIP_RUNTIME={runtime}")
     assert build.found(r"--offload-arch=(\w+)") == expected
+
+
+def test_run_lists_its_commands():
+    listing = subprocess.run([ROOT / "run"], capture_output=True, text=True, check=True)
+    assert listing.stderr == ""
+    commands = dict(line.split(maxsplit=1) for line in listing.stdout.splitlines()[1:])
+    assert commands["test"] == "Runs the C++ and NumPy tests."
+    assert all((ROOT / "scripts" / name).is_file() for name in commands)
