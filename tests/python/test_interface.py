@@ -97,8 +97,8 @@ def test_importing_loads_no_framework():
 
 
 @pytest.mark.parametrize("framework", ["torch", "jax", "paddle"])
-def test_a_missing_framework_names_its_extra(framework):
+def test_a_missing_framework_names_its_package(framework):
     program = f"import sys; sys.modules['{framework}'] = None; import pullback.{framework}"
     last_line = run_python(program).stderr.splitlines()[-1]
     assert last_line.startswith("ImportError")
-    assert f"pullback[{framework}]" in last_line
+    assert last_line.endswith("pip install " + framework.replace("paddle", "paddlepaddle"))

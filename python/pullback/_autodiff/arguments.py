@@ -10,12 +10,12 @@ from pullback._types import Arrays, Extents
 
 
 @contextmanager
-def needing_extra(extra: str) -> Iterator[None]:
-    """For the import of a framework."""
+def needing(framework: str, package: str) -> Iterator[None]:
+    """For the import of a framework. An extra of ours would send pip to PyPI's other pullback."""
     try:
         yield
     except ModuleNotFoundError as error:
-        advice = f"pullback.{extra} needs {error.name}: install the extra pullback[{extra}]"
+        advice = f"pullback.{framework} needs {error.name}: pip install {package}"
         raise ImportError(advice, name=error.name) from error
 
 

@@ -1,8 +1,8 @@
 """pullback's ops for JAX, under jit, grad, vmap and sharding."""
 
-from pullback._autodiff.arguments import needing_extra
+from pullback._autodiff.arguments import needing
 
-with needing_extra("jax"):
+with needing("jax", "jax"):
     import jax  # noqa: F401
 
 from pullback.jax._functions import (

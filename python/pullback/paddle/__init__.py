@@ -1,8 +1,8 @@
 """pullback's ops for Paddle in dynamic mode, with autograd."""
 
-from pullback._autodiff.arguments import needing_extra
+from pullback._autodiff.arguments import needing
 
-with needing_extra("paddle"):
+with needing("paddle", "paddlepaddle"):
     import paddle  # noqa: F401
 
 from pullback.paddle._functions import (

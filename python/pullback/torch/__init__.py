@@ -1,8 +1,8 @@
 """pullback's ops for PyTorch, with autograd, `torch.func`, `torch.compile` and DTensor."""
 
-from pullback._autodiff.arguments import needing_extra
+from pullback._autodiff.arguments import needing
 
-with needing_extra("torch"):
+with needing("torch", "torch"):
     import torch  # noqa: F401
 
 from pullback.torch._functions import (
