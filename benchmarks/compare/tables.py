@@ -235,11 +235,13 @@ def main_gains(suites: Suites) -> str:
         for name in ("LoRA, checkpointed/2048 tokens/float32", "LoRA/512 tokens/float32")
     )
     points = (
-        f"**Less memory.** A LoRA step of SmolLM2-135M goes {long} above the weights at 2048 "
-        f"tokens with checkpointing, and {short} at 512 tokens without.",
-        f"**More speed.** On a CPU, a training step's norms, gates, rope and cross-entropy are "
+        f"**Less memory.** On a CPU, the peak of a LoRA step of SmolLM2-135M, less its weights, "
+        f"falls {long} with 2048 tokens and checkpointing. With 512 tokens and no checkpointing "
+        f"it falls {short}.",
+        f"**More speed.** A training step's norms, gates, rope and cross-entropy are "
         f"**{_mean_gain(suites['training']):.1f} times as fast** as the faster of PyTorch and "
-        f"torch.compile, in geometric mean. Matrix products still set a whole step's time there.",
+        f"torch.compile there, in geometric mean. That model's whole step is no faster, since "
+        f"nine tenths of it are matrix products and attention.",
     )
     return "\n".join(textwrap.fill(f"- {point}", 100, subsequent_indent="  ") for point in points)
 
