@@ -207,13 +207,12 @@ struct Packed {
   static constexpr std::int64_t kStep = hn::MaxLanes(kBytesTag);
   hn::Vec<decltype(kBytesTag)> bytes[kVectors];
 
+  // Not filled in a loop: on Arm, GCC cannot inline the vectors' default constructor into ours.
   static PULLBACK_SIMD Packed load(const void* from) {
-    Packed packed;
-    HWY_UNROLL(4)
-    for (int i = 0; i < kVectors; ++i) {
-      packed.bytes[i] = hn::LoadU(kBytesTag, static_cast<const std::uint8_t*>(from) + i * kStep);
-    }
-    return packed;
+    const auto load_each = [&]<int... I>(std::integer_sequence<int, I...>) PULLBACK_SIMD {
+      return Packed{{hn::LoadU(kBytesTag, static_cast<const std::uint8_t*>(from) + I * kStep)...}};
+    };
+    return load_each(std::make_integer_sequence<int, kVectors>());
   }
   PULLBACK_SIMD void store(void* to) const {
     HWY_UNROLL(4)
