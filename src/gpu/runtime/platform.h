@@ -4,6 +4,7 @@
 // header and the part of the CUDA runtime that it renames for HIP. The tests put a stand-in for it
 // on the include path.
 
+#include <algorithm>
 #include <cstdint>
 
 #if defined(__HIP__)
@@ -91,6 +92,10 @@ cudaError_t launch_kernel(void (*kernel)(Args), unsigned blocks, unsigned thread
 #if defined(__HIP__)
 #define PULLBACK_KERNEL_OF(threads, resident) __global__ __launch_bounds__(threads)
 #define PULLBACK_ARGUMENT const
+#elif defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800  // Turing's holds only 1,024 threads.
+#define PULLBACK_KERNEL_OF(threads, resident) \
+  __global__ __launch_bounds__(threads, std::min(resident, 1024 / (threads)))
+#define PULLBACK_ARGUMENT const __grid_constant__
 #else
 #define PULLBACK_KERNEL_OF(threads, resident) __global__ __launch_bounds__(threads, resident)
 #define PULLBACK_ARGUMENT const __grid_constant__
