@@ -17,5 +17,5 @@ configure_package_config_file(cmake/pullbackConfig.cmake.in pullbackConfig.cmake
   INSTALL_DESTINATION ${config_dir})
 # Source that works with one release works with every later one.
 write_basic_package_version_file(pullbackConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES ${PROJECT_BINARY_DIR}/pullbackConfig.cmake
+install(FILES cmake/CudaToolkit.cmake ${PROJECT_BINARY_DIR}/pullbackConfig.cmake
   ${PROJECT_BINARY_DIR}/pullbackConfigVersion.cmake DESTINATION ${config_dir})

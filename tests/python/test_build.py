@@ -95,6 +95,18 @@ def test_nvidia_gets_the_oldest_ptx_and_code_for_the_cards_present(build: Build)
     assert build.found(code) == {"sm_80"}
 
 
+@needs_nvcc
+def test_a_toolkit_that_cmake_3_25_1_trips_over(build: Build) -> None:
+    (build.programs / "FindCUDAToolkit.cmake").write_text("""
+        if(CMAKE_MINIMUM_REQUIRED_VERSION VERSION_GREATER_EQUAL 3.25)
+          message(FATAL_ERROR "could not find TARGET CUDA::nvToolsExt")
+        endif()
+        include(${CMAKE_ROOT}/Modules/FindCUDAToolkit.cmake)
+    """)
+    build.configure(f"-DCMAKE_MODULE_PATH={build.programs}")
+    assert build.found(r"absent\.cpp|move\.cu") == {"move.cu"}
+
+
 @pytest.mark.parametrize(
     ("script", "expected"),
     [("true", {"gfx90a", "gfx942"}), ('case "$*" in *gfx942*) exit 1;; esac', {"gfx90a"})],
