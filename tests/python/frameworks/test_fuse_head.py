@@ -189,7 +189,7 @@ def test_logits_are_left_out_only_in_training_mode_with_labels():
 def test_an_error_in_the_forward_leaves_the_head_as_it_was():
     model = tiny()
     fuse(model)
-    with pytest.raises(ValueError, match="below the 37 classes, got 99"):
+    with pytest.raises(ValueError, match="into the 37 classes, got 99"):
         model(TOKENS, labels=torch.full_like(TOKENS, 99))
     assert type(model.lm_head(torch.ones(16))) is torch.Tensor
 
